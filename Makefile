@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(CURDIR)/$(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: demo test lab lint in-sync edit notebook
+
+demo: $(READY)
+	$(BIN)/concept-xai demo --overwrite
+
+test: in-sync lint
+	$(BIN)/pytest
+	$(BIN)/nbdev_test --n_workers 0
+
+lab: $(READY)
+	$(BIN)/jupyter lab nbs/index.ipynb
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+
+# Exporting and cleaning must change nothing: the notebooks and the package agree.
+in-sync: $(READY)
+	@sums() { cksum nbs/*.ipynb concept_xai/*.py; }; before=$$(sums); \
+	$(BIN)/nbdev_export && $(BIN)/nbdev_clean && test "$$before" = "$$(sums)" || \
+	{ echo "The notebooks and the package disagreed. They were exported again: commit the result."; exit 1; }
+
+# make edit NB=03_geometry, change scratch/03_geometry.py, then make notebook NB=03_geometry
+edit: $(READY)
+	mkdir -p scratch
+	$(BIN)/jupytext --to py:percent --output scratch/$(NB).py nbs/$(NB).ipynb
+
+notebook: $(READY)
+	$(BIN)/jupytext --update --to ipynb --set-kernel python3 --update-metadata '{"jupytext": null}' \
+		--output nbs/$(NB).ipynb scratch/$(NB).py
+	$(BIN)/nbdev_export
+	PATH="$(BIN):$$PATH" TQDM_DISABLE=1 jupyter execute --inplace nbs/$(NB).ipynb
+	$(BIN)/nbdev_clean
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --editable ".[notebooks,test]"
+	touch $@

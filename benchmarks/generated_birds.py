@@ -1,0 +1,31 @@
+"""Accuracy and pointing of each method with each teacher, on the demo's generated birds. It downloads nothing.
+
+python benchmarks/generated_birds.py
+"""
+
+import logging
+
+import concept_xai as cx
+from concept_xai.evaluation import evaluate
+from concept_xai.examples import example_birds
+from concept_xai.planning import METHODS, TEACHERS
+from concept_xai.tiny_clip import tiny_clip
+
+
+def report(name: str, method: str, teacher: str, **options: object) -> None:
+    """Fit one model and print its figures on the test birds."""
+    data = example_birds(clicks=teacher == "clicks")
+    model = cx.fit(data, method, teacher=teacher, backbone="tiny-birds", options={"clip_model": tiny_clip(), **options})
+    print(f"{name}: {evaluate(model, data)}", flush=True)
+
+
+def main() -> None:
+    logging.getLogger("concept_xai").setLevel("WARNING")
+    for teacher in TEACHERS:
+        for method in METHODS:
+            report(f"{method}, {teacher}", method, teacher)
+        report(f"lcbm with alpha 0, {teacher}", "lcbm", teacher, alpha=0)
+
+
+if __name__ == "__main__":
+    main()

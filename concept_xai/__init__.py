@@ -1,0 +1,39 @@
+"""Concept bottleneck models that point at the right place.
+
+The names in `__all__` are the public interface. The modules are there to be read, in `nbs/`, and may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["Explainer", "Explanation", "Geometry", "InputError", "fit", "load", "load_data"]
+
+if TYPE_CHECKING:
+    from .explanation import Explainer, Explanation
+    from .fitting import fit
+    from .geometry import Geometry
+    from .loading import load_data
+    from .messages import InputError
+    from .runs import load
+
+# Imported on first use, so that `concept-xai --help` does not wait for torch.
+_MODULES = {
+    "Explainer": "explanation",
+    "Explanation": "explanation",
+    "Geometry": "geometry",
+    "InputError": "messages",
+    "fit": "fitting",
+    "load": "runs",
+    "load_data": "loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

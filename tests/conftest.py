@@ -1,0 +1,71 @@
+"""Generated birds and models trained on them, shared by all tests."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import concept_xai as cx
+from concept_xai.cli import main
+from concept_xai.examples import example_birds
+from concept_xai.flock import write_flock
+from concept_xai.planning import METHODS
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Keep out of the user's cache, unless one is named."""
+    os.environ.setdefault("CONCEPT_XAI_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def birds():
+    return example_birds()
+
+
+@pytest.fixture(scope="session")
+def photos(birds):
+    return [sample.path for sample in birds.split("test")[:6]]
+
+
+@pytest.fixture(scope="session", params=METHODS)
+def model(request, birds):
+    """Every method, trained on the generated birds."""
+    return cx.fit(birds, request.param, backbone="tiny-birds", options={"refit": False})
+
+
+@pytest.fixture(scope="session")
+def _small_flock(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    write_flock(folder, train=3, test=1, clicked=6)
+    return folder
+
+
+@pytest.fixture
+def flock(_small_flock, tmp_path, monkeypatch):
+    """A copy of a very small flock, as the current folder, for a test to change."""
+    folder = Path(shutil.copytree(_small_flock, tmp_path / "flock"))
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def small(flock):
+    return cx.load_data("images", concepts="concepts.csv", clicks="clicks.csv")
+
+
+@pytest.fixture
+def command(capsys):
+    """Run the command line, and return its status, output and errors."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,104 @@
+"""The feature cache is reused, resumed and never stale."""
+
+import shutil
+from dataclasses import replace
+from typing import ClassVar
+
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import concept_xai as cx
+from concept_xai.clip import ClipTeacher
+from concept_xai.data import Concept
+from concept_xai.features import cached_features, live_features
+from concept_xai.sources import load_backbone
+from concept_xai.tiny_clip import tiny_clip
+
+
+class Counting(nn.Conv2d):
+    """Counts the photos that it reads, and can be interrupted. The test pattern comes alone, and is not counted."""
+
+    seen: ClassVar = [0]
+    limit, gain = None, 1
+
+    def __init__(self, seed=0):
+        torch.manual_seed(seed)
+        super().__init__(3, 8, 16, 16)
+
+    def forward(self, pixels):
+        if len(pixels) > 1:
+            if self.limit and self.seen[0] >= self.limit:
+                raise KeyboardInterrupt
+            self.seen[0] += len(pixels)
+        return self.gain * super().forward(pixels)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONCEPT_XAI_CACHE", str(tmp_path / "cache"))
+    Counting.seen[0] = 0
+    return tmp_path / "cache"
+
+
+def assert_fresh(module, samples, size=64):
+    backbone = load_backbone(module, size)
+    cached = cached_features(backbone, samples)(samples)
+    torch.testing.assert_close(cached.grid, live_features(backbone)(samples).grid, atol=1e-2, rtol=1e-3)
+
+
+def test_an_interrupted_fill_goes_on_where_it_stopped(small, cache):
+    module = Counting()
+    module.limit = 16
+    with pytest.raises(KeyboardInterrupt):
+        cached_features(load_backbone(module, 64), small.samples)
+    assert len(list(cache.rglob("*.npy"))) == 16
+    cached_features(load_backbone(Counting(), 64), small.samples)
+    assert Counting.seen[0] == len(small.samples)
+
+
+def test_a_second_fit_with_other_concepts_and_moved_photos_needs_no_backbone_pass(small, cache):
+    cx.fit(small, backbone=Counting(), image_size=64, epochs=1)
+    assert Counting.seen[0] == len(small.split("train"))
+    moved = cx.load_data(shutil.move("images", "moved"), concepts="concepts.csv", clicks="clicks.csv")
+    cx.fit(replace(moved, concepts=moved.concepts[3:]), backbone=Counting(), image_size=64, epochs=1, seed=1)
+    assert Counting.seen[0] == len(small.split("train"))
+
+
+def test_no_change_meets_a_stale_entry(small, cache):
+    assert_fresh(Counting(), small.samples)
+    assert_fresh(Counting(seed=1), small.samples)
+    assert_fresh(Counting(), small.samples, size=96)
+    edited = Counting()
+    edited.gain = 2  # the same weights, and another forward
+    assert_fresh(edited, small.samples)
+    Image.new("RGB", (240, 192), "red").save(small.samples[0].path)
+    assert_fresh(Counting(), cx.load_data("images").samples)
+
+
+def test_cut_off_entries_are_computed_again(small, cache):
+    assert_fresh(Counting(), small.samples)
+    for path, length in zip(cache.rglob("*.npy"), (0, 20, 200), strict=False):
+        path.write_bytes(path.read_bytes()[:length])
+    assert_fresh(Counting(), small.samples)
+
+
+def test_features_that_overflow_half_precision_are_refused(small, cache):
+    module = Counting()
+    module.gain = 1e9
+    with pytest.raises(cx.InputError, match="too large"):
+        cached_features(load_backbone(module, 64), small.samples)
+
+
+def test_clip_crops_serve_new_concepts(small):
+    def teacher(data):
+        return ClipTeacher(data, str(tiny_clip()), 56, 7, torch.device("cpu"))
+
+    samples = small.samples[:3]
+    scores = teacher(small).read(samples).scores(samples)
+    unread = teacher(replace(small, concepts=small.concepts[5:]))
+    torch.testing.assert_close(unread.scores(samples), scores[..., 5:])
+    with pytest.raises(cx.InputError, match="longer than CLIP's 8 tokens"):
+        teacher(replace(small, concepts=(Concept("b " * 7),)))
+    teacher(replace(small, concepts=(Concept("a " * 6),)))

@@ -1,0 +1,150 @@
+"""The commands, as a user types them."""
+
+import json
+import os
+import subprocess
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+from PIL import ExifTags, Image
+
+import concept_xai as cx
+from concept_xai import fitting
+
+FIT = ["fit", "images", "--concepts", "concepts.csv", "--clicks", "clicks.csv", "--out", "run"]
+QUICK = [*FIT, "--backbone", "tiny-birds", "--epochs", "2"]
+PHOTO = "train/red-crowned fantail/000.jpg"
+
+
+def append(name, text):
+    return lambda: Path(name).write_text(Path(name).read_text() + text + "\n")
+
+
+def test_fit_then_explain(flock, command):
+    status, output, _ = command(*QUICK, "--seed", "3", "--set", "focused.place_weight=2", "--balance")
+    assert status == 0 and "Method focused, teacher clicks (6 marked photos)" in output
+    model = cx.load("run")
+    assert (model.options.place_weight, model.options.balance, model.provenance.seed) == (2, True, 3)
+
+    assert (
+        command("explain", "run", "images/test", f"images/{PHOTO}", "--json", "o/a.json", "--html", "o/a.html")[0] == 0
+    )
+    records = json.loads(Path("o/a.json").read_text())
+    assert len(records) == Path("o/a.html").read_text().count("<article") == 13
+    assert records == model.explain([record["image"] for record in records]).records()
+    assert records[-1]["prediction"] in command("explain", "run", f"images/{PHOTO}")[1]
+
+
+def test_peaks_are_in_pixels_of_the_photo_as_shown(model, photos, tmp_path, command):
+    model.save(tmp_path / "run")
+    tags = Image.Exif()
+    tags[ExifTags.Base.Orientation] = 6
+    wide = Image.new("RGB", (640, 192))
+    wide.paste(Image.open(photos[0]), (200, 0))
+    wide.rotate(90, expand=True).save(tmp_path / "turned.png", exif=tags)
+    command("explain", tmp_path / "run", photos[0], tmp_path / "turned.png", "--json", tmp_path / "out.json")
+    plain, turned = (record["concepts"] for record in json.loads((tmp_path / "out.json").read_text()))
+    pairs = [(first["peak"], second["peak"]) for first, second in zip(plain, turned, strict=True) if first["peak"]]
+    assert len(pairs) >= 5
+    for (x, y), second in pairs:
+        assert second == pytest.approx([x + 200, y], abs=0.02)
+
+
+def leave_one_class():
+    Path("images").rename("all")
+    Path("images").mkdir()
+    Path("all/train/red-crowned fantail").rename("images/fantail")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "extra", "words"),
+    [
+        (lambda: Path("images").rename("gone"), [], ["no folder", "images"]),
+        (leave_one_class, [], ["only one class", "at least two"]),
+        (lambda: Path("images", PHOTO).write_text("oops"), [], [PHOTO, "--skip-unreadable"]),
+        (lambda: os.truncate(Path("images", PHOTO), 4000), [], [PHOTO, "truncated"]),
+        (append("clicks.csv", f"{PHOTO},beak,241,5"), [], ["clicks.csv, row 32", "outside", "240 x 192"]),
+        (append("clicks.csv", "train/dodo.jpg,beak,5,5"), [], ["clicks.csv, row 32", "no photo 'train/dodo.jpg'"]),
+        (append("concepts.csv", ",pink leg,leg"), [], ["'pink leg'", "'leg'", "nobody clicked", "Mark it"]),
+        (lambda: Path("concepts.csv").write_text("concept\nred"), [], ["part column"]),
+        (lambda: Path("concepts.csv").unlink(), [], ["concepts.csv", "Check the path"]),
+        (lambda: Path("images/test/red-crowned fantail").rename("images/test/dodo"), [], ["'dodo'", "no training"]),
+        (None, ["--method", "lbcm"], ["Did you mean 'lcbm'"]),
+        (None, ["--set", "alpha=0"], ["no option 'alpha'"]),
+        (None, ["--set", "lcbm.alpha=0"], ["is for lcbm"]),
+        (None, ["--set", "alpha"], ["NAME=VALUE"]),
+        (None, ["--epochs", "0"], ["epochs", "at least 1"]),
+        (None, ["--device", "abacus"], ["--device cpu"]),
+        (None, ["--out", "concepts.csv/run"], ["Cannot write"]),
+        (None, ["--out", "images", "--overwrite"], ["not a run"]),
+    ],
+)
+def test_bad_input_gets_a_short_message_before_any_model_is_loaded(flock, command, monkeypatch, spoil, extra, words):
+    monkeypatch.setattr(fitting, "load_backbone", lambda *_: pytest.fail("long work began"))
+    if spoil:
+        spoil()
+    status, _, error = command(*FIT, *extra)
+    assert status == 2 and len(error.splitlines()) <= 2 and not Path("run").exists()
+    assert all(word in error for word in words), error
+
+
+@pytest.mark.parametrize("extra", [[], ["--backbone", "resnet18"], ["--backbone", "tiny-birds", "--teacher", "clip"]])
+def test_a_model_that_cannot_be_downloaded(flock, tmp_path, extra):
+    offline = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
+    script = Path(sys.executable).with_name("concept-xai")
+    done = subprocess.run([script, *FIT, *extra], env=offline, capture_output=True, text=True)
+    lines = [line for line in done.stderr.splitlines() if line.strip() and "%|" not in line]
+    assert done.returncode == 2 and len(lines) == 2 and "Cannot load the model" in lines[0], done.stderr
+
+
+def test_a_class_that_the_concept_table_forgot_is_named(flock, command):
+    rows = Path("concepts.csv").read_text().splitlines(keepends=True)
+    Path("concepts.csv").write_text("".join(row for row in rows if not row.startswith("red-crowned fantail")))
+    status, _, errors = command(*QUICK)
+    assert status == 0 and "no concept in the table: 1, such as 'red-crowned fantail'" in errors
+
+
+def test_an_existing_run_needs_overwrite(flock, command):
+    assert command(*QUICK)[0] == 0
+    before = Path("run/model.safetensors").read_bytes()
+    status, output, error = command(*QUICK, "--seed", "1")
+    assert (status, output) == (2, "") and "--overwrite" in error
+    assert command("explain", "run", "images/test", "--json", "run/config.json")[0] == 2
+    assert Path("run/model.safetensors").read_bytes() == before
+    assert command(*QUICK, "--seed", "1", "--overwrite")[0] == 0 and cx.load("run").provenance.seed == 1
+
+
+def test_going_on_without_unreadable_photos(flock, command):
+    Path("images", PHOTO).write_text("oops")
+    status, _, error = command(*QUICK, "--skip-unreadable")
+    assert status == 0 and PHOTO in error and len(cx.load("run").provenance.trained_on) == 35
+    status, _, error = command("explain", "run", Path("images", PHOTO).parent, "--json", "out.json")
+    assert status == 2 and PHOTO in error and len(json.loads(Path("out.json").read_text())) == 2
+
+
+def test_names_stay_text(flock, command):
+    name = '<img src=x onerror="alert(1)"> $\\oops{$ & {{ 7 * 7 }}'
+    Path("concepts.csv").write_text('concept,part\n"' + name.replace('"', '""') + '",beak')
+    assert command(*QUICK)[0] == command("explain", "run", f"images/{PHOTO}", "--html", "out.html")[0] == 0
+    texts, attributes = [], set()
+    parser = HTMLParser()
+    parser.handle_data, parser.handle_starttag = texts.append, lambda _, pairs: attributes.update(dict(pairs))
+    parser.feed(Path("out.html").read_text())
+    assert any(text.endswith(name) for text in texts) and "onerror" not in attributes
+    assert cx.load("run").explain(f"images/{PHOTO}")._repr_jpeg_().startswith(b"\xff\xd8")
+
+
+def test_the_demo_leaves_a_template_that_fits(tmp_path, command, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, output, _ = command("demo")
+    assert status == 0 and all(word in output for word in ("accuracy", "pointing", "swapped", "explanations.html"))
+    assert "--overwrite" in command("demo")[2]
+    monkeypatch.chdir("demo")
+    assert command(*QUICK, "--out", "mine")[0] == 0
+
+
+def test_help_imports_no_torch():
+    code = "import sys, concept_xai.cli as c; c._parser().format_help(); sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,103 @@
+"""Runs are never lost, and never load wrong."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import concept_xai as cx
+from concept_xai import runs
+from concept_xai.planning import METHODS
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.fixture
+def run(model, tmp_path):
+    model.save(tmp_path / "run")
+    return tmp_path / "run"
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_run_of_format_1_still_gives_what_it_gave(method):
+    """The stored runs are never regenerated: they stand for those that users have."""
+    (expected,) = json.loads((STORED / f"format-1/{method}.json").read_text())
+    (record,) = cx.load(STORED / f"format-1/{method}").explain(STORED / "bird.png").records()
+    assert record["prediction"] == expected["prediction"]
+    assert record["logit"] == pytest.approx(expected["logit"], abs=1e-3)
+    for now, then in zip(*(sorted(r["concepts"], key=lambda c: c["name"]) for r in (record, expected)), strict=True):
+        assert now.pop("peak") == pytest.approx(then.pop("peak"), abs=3)
+        assert now == pytest.approx(then, abs=1e-3)
+
+
+def test_a_run_is_two_files_without_paths(run):
+    assert sorted(os.listdir(run)) == ["config.json", "model.safetensors"]
+    assert os.environ["CONCEPT_XAI_CACHE"] not in (run / "config.json").read_text()
+
+
+def test_overwriting_needs_consent_and_keeps_the_users_files(model, run):
+    (run / "notes.txt").write_text("mine")
+    before = contents(run)
+    with pytest.raises(cx.InputError, match="--overwrite"):
+        model.save(run)
+    model.save(run, overwrite=True)
+    assert contents(run) == before and os.listdir(run.parent) == ["run"]
+
+
+def test_a_folder_that_is_no_run_is_never_replaced(model, tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    with pytest.raises(cx.InputError, match="not a run"):
+        model.save(tmp_path, overwrite=True)
+    assert contents(tmp_path) == {Path("config.json"): b"{}"}
+
+
+def test_a_full_disk_leaves_the_earlier_run(model, run, monkeypatch):
+    def full(_, path):
+        path.write_bytes(b"half")
+        raise OSError(28, "No space left on device")
+
+    before = contents(run.parent)
+    monkeypatch.setattr(runs, "save_file", full)
+    with pytest.raises(cx.InputError, match="No space left"):
+        model.save(run, overwrite=True)
+    assert contents(run.parent) == before
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_a_cut_off_run_is_refused(run, name):
+    (run / name).write_bytes((run / name).read_bytes()[:-100])
+    with pytest.raises(cx.InputError, match="damaged"):
+        cx.load(run)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [('"concept_xai_format": 1', '"concept_xai_format": 99'), ('"version": 1', '"version": 99')]
+)
+def test_a_newer_run_is_refused(run, old, new):
+    (run / "config.json").write_text((run / "config.json").read_text().replace(old, new))
+    with pytest.raises(cx.InputError, match="newer"):
+        cx.load(run)
+
+
+def test_ones_own_module_must_come_again_and_be_the_same(small):
+    def module(activation):
+        return nn.Sequential(nn.Conv2d(3, 8, 16, 16), activation)
+
+    model = cx.fit(small, backbone=module(nn.ReLU()), image_size=64, epochs=1)
+    model.save("run")
+    photo = small.samples[0].path
+    assert torch.equal(cx.load("run", backbone=module(nn.ReLU())).explain(photo).maps, model.explain(photo).maps)
+    for given, message in [
+        (None, "backbone=module"),
+        (module(nn.Tanh()), "does not compute"),
+        (nn.ReLU(), "another module"),
+    ]:
+        with pytest.raises(cx.InputError, match=message):
+            cx.load("run", backbone=given)

@@ -7,25 +7,53 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["Explainer", "Explanation", "Geometry", "InputError", "fit", "load", "load_data"]
+__all__ = [
+    "ConceptMaps",
+    "ConceptModel",
+    "ConceptOptions",
+    "Explainer",
+    "Explanation",
+    "Geometry",
+    "InputError",
+    "check_method",
+    "compare",
+    "fit",
+    "load",
+    "load_data",
+    "register",
+    "top_examples",
+]
 
 if TYPE_CHECKING:
+    from .bottleneck import ConceptModel, ConceptOptions
+    from .comparing import compare
+    from .contract import check_method
     from .explanation import Explainer, Explanation
     from .fitting import fit
+    from .gallery import top_examples
     from .geometry import Geometry
+    from .layers import ConceptMaps
     from .loading import load_data
     from .messages import InputError
+    from .registry import register
     from .runs import load
 
 # Imported on first use, so that `concept-xai --help` does not wait for torch.
 _MODULES = {
+    "ConceptMaps": "layers",
+    "ConceptModel": "bottleneck",
+    "ConceptOptions": "bottleneck",
     "Explainer": "explanation",
     "Explanation": "explanation",
     "Geometry": "geometry",
     "InputError": "messages",
+    "check_method": "contract",
+    "compare": "comparing",
     "fit": "fitting",
     "load": "runs",
     "load_data": "loading",
+    "register": "registry",
+    "top_examples": "gallery",
 }
 
 

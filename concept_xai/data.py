@@ -24,6 +24,8 @@ class Concept:
     name: str
     part: str | None = None
     classes: tuple[str, ...] | None = None  # the classes that have it; None if nobody said
+    is_global: bool = False  # a model reads it from the whole photo, although it reads others from places
+    discovered: bool = False  # a model found it by itself
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Sample:
     labels: Mapping[str, bool | None] = field(default_factory=dict)  # by concept; None for unknown
     size: tuple[int, int] = (0, 0)  # (width, height)
     digest: str = ""
+    crop: Box | None = None  # in training: show the backbone only this much of the photo
 
 # %% ../nbs/05_data.ipynb #78c6076a
 @dataclass(frozen=True, repr=False)
@@ -59,6 +62,7 @@ class Dataset:
     classes: tuple[str, ...]
     samples: tuple[Sample, ...]
     concepts: tuple[Concept, ...] = ()
+    unasked_concepts: bool = False  # the concepts came with a published data set, and the user gave no table
 
     def split(self, *names: str) -> list[Sample]:
         "The photos of the named splits."
@@ -86,6 +90,11 @@ class Dataset:
                 values = [sample.labels.get(concept.name, by_class) for concept, by_class in known]
                 truth[row] = torch.tensor([torch.nan if value is None else float(value) for value in values])
         return truth
+
+    def known(self, samples: Sequence[Sample]) -> Tensor:
+        "Whether the table or a label says anything about each concept on these photos, (concepts,)."
+        said = {name for sample in samples for name, answer in sample.labels.items() if answer is not None}
+        return torch.tensor([c.classes is not None or c.name in said for c in self.concepts], dtype=torch.bool)
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{len(self.split(name))} {name}" for name in ("train", "val", "test") if self.split(name))

@@ -39,6 +39,19 @@ def _class_indices(wanted: str | int | Tensor, classes: Sequence[str], images: i
     return indices
 
 
+def _weigh(explanation: "Explanation", weights: Tensor) -> Tensor:
+    if explanation.evidence is None:
+        return weights * explanation.scores
+    return (weights * explanation.evidence).sum(dim=-1)
+
+# %% ../nbs/30_explanation.ipynb #446db437
+def _unplaced(explanation: "Explanation") -> Tensor:
+    best, weights, residual = explanation.predictions, explanation.weights, explanation.residual
+    sizes = _weigh(explanation, weights[best] - weights.mean(dim=0)).abs()
+    bypass = (residual.gather(1, best[:, None])[:, 0] - residual.mean(dim=1)).abs()
+    return (sizes[:, ~explanation.has_map].sum(dim=1) + bypass) / (sizes.sum(dim=1) + bypass).clamp_min(1e-30)
+
+# %% ../nbs/30_explanation.ipynb #feb45ba2
 def _record(explanation: "Explanation") -> dict[str, Any]:
     "What the JSON file says about an explanation of one image."
     best, contributions = int(explanation.predictions[0]), explanation.contributions()[0]
@@ -72,7 +85,7 @@ _PER_IMAGE = (
     "evidence",
 )
 
-# %% ../nbs/30_explanation.ipynb #feb45ba2
+# %% ../nbs/30_explanation.ipynb #92046a2a
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Explanation:
     "Why a model gave its logits for some images. Tensors are on the CPU; `explanation[i]` picks one image."
@@ -107,16 +120,22 @@ class Explanation:
 
     def contributions(self, cls: str | int | Tensor | None = None) -> Tensor:
         "What each concept adds to a class, (images, concepts): by name, index or index per image, or the predicted."
-        weights = self.weights[self.predictions if cls is None else _class_indices(cls, self.classes, len(self))]
-        return weights * self.scores if self.evidence is None else (weights * self.evidence).sum(dim=-1)
+        wanted = self.predictions if cls is None else _class_indices(cls, self.classes, len(self))
+        return _weigh(self, self.weights[wanted])
+
+    @property
+    def unplaced(self) -> Tensor:
+        "The share of each decision that has no place in the image, (images,), from 0 to 1."
+        return _unplaced(self)
 
     @cached_property
     def peak(self) -> Tensor:
         "Where each concept's attention is highest, (images, concepts, 2), as (x, y) in the photo; NaN if nowhere."
-        peaks = torch.empty(*self.scores.shape, 2)
-        for index, geometry in enumerate(self.geometry):
-            peaks[index] = geometry.to_photo(find_peaks(self.attention[index]) * geometry.view_size)
-        return peaks.where(self.has_map[:, None], torch.nan)
+        peaks = torch.full((*self.scores.shape, 2), torch.nan)
+        for index, geometry in enumerate(self.geometry if self.has_map.any() else ()):
+            found = find_peaks(self.attention[index, self.has_map])
+            peaks[index, self.has_map] = geometry.to_photo(found * geometry.view_size)
+        return peaks
 
     def records(self) -> list[dict[str, Any]]:
         "One plain dictionary for each image, as `explain --json` writes them."

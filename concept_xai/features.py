@@ -22,6 +22,11 @@ from .photos import open_photo
 from .storage import cache_folder, digest_of, staged
 
 # %% ../nbs/24_features.ipynb #e2745527
+def _open(sample: Sample) -> Image.Image:
+    photo = open_photo(sample.path)
+    return photo.resize((max(photo.size),) * 2, Image.Resampling.BICUBIC, sample.crop) if sample.crop else photo
+
+
 class PhotoCache:
     "One array for each photo. `compute` turns a list of photos into a tensor with one row for each."
 
@@ -30,10 +35,10 @@ class PhotoCache:
 
     def fill(self, samples: Sequence[Sample], task: str, batch_size: int = 16) -> None:
         "Compute what is missing."
-        missing = list({sample.digest: sample for sample in samples if not self._has(sample)}.values())
+        missing = list({self._path(sample): sample for sample in samples if not self._has(sample)}.values())
         for batch in progress(batches(missing, batch_size), task):
             with torch.no_grad():
-                arrays = self.compute([open_photo(sample.path) for sample in batch]).half().cpu()
+                arrays = self.compute([_open(sample) for sample in batch]).half().cpu()
             for sample, array in zip(batch, arrays, strict=True):
                 if not array.isfinite().all():
                     raise InputError(f"The features of {sample.name} are too large or not numbers. Check the backbone.")
@@ -45,7 +50,8 @@ class PhotoCache:
         return torch.from_numpy(np.stack([np.load(self._path(s), mmap_mode="r") for s in samples])).float()
 
     def _path(self, sample: Sample) -> Path:
-        return self.folder / sample.digest[:2] / f"{sample.digest}.npy"
+        name = f"{sample.digest}-{digest_of(sample.crop)}" if sample.crop else sample.digest
+        return self.folder / name[:2] / f"{name}.npy"
 
     def _has(self, sample: Sample) -> bool:
         try:
@@ -60,7 +66,7 @@ FeatureSource = Callable[[Sequence[Sample]], Features]
 
 def live_features(backbone: Backbone) -> FeatureSource:
     "Features straight from the network, with gradients if it is being trained."
-    return lambda samples: _run(backbone, [open_photo(sample.path) for sample in samples])
+    return lambda samples: _run(backbone, [_open(sample) for sample in samples])
 
 
 def _run(backbone: Backbone, photos: list[Image.Image]) -> Features:

@@ -9,18 +9,19 @@ __all__ = ['FocusedOptions', 'Focused']
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .bottleneck import ConceptModel, ConceptOptions
+from .lessons import Lesson
 from torch import Tensor, nn
 
 from .backbones import Backbone, Features
 from .data import Concept
 from .layers import ConceptMaps, FocusedAttention
 from .losses import concept_loss, place_loss
-from .models import ConceptModel, Lesson
-from .options import Options, option
+from .options import option
 
 # %% ../nbs/41_focused.ipynb #57aae34e
 @dataclass(frozen=True, kw_only=True)
-class FocusedOptions(Options):
+class FocusedOptions(ConceptOptions):
     concept_weight: float = option(5.0)
     place_weight: float = option(3.0)
     weight_decay: float = option(1.0)
@@ -28,6 +29,7 @@ class FocusedOptions(Options):
 
 class Focused(ConceptModel[FocusedOptions]):
     method, version, options_type = "focused", 1, FocusedOptions
+    uses_teacher = True
 
     def __init__(
         self, backbone: Backbone, classes: Sequence[str], concepts: Sequence[Concept], options: FocusedOptions

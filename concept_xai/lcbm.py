@@ -11,15 +11,17 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
+from .bottleneck import ConceptModel, ConceptOptions
+from .lessons import Lesson
 from torch import Tensor, nn
 
 from .backbones import Backbone, Features
-from .data import Concept
+from .data import Concept, Dataset
 from .layers import ConceptLayer, ConceptMaps, Prototypes
 from .losses import keep_best, locality_loss
 from .messages import InputError
-from .models import ConceptModel, Lesson, evaluating, read_photos
-from .options import Options, option
+from .models import Offer, Outline, evaluating, read_photos, require_concepts, those
+from .options import option
 from .photos import Photos
 
 # %% ../nbs/40_lcbm.ipynb #82c1bc31
@@ -42,7 +44,7 @@ def _table_6(alpha: float, beta: float, crop: int, k1: int, k2: int, rate: float
 
 
 @dataclass(frozen=True, kw_only=True)
-class LCBMOptions(Options):
+class LCBMOptions(ConceptOptions):
     PRESETS: ClassVar[Mapping[str, Mapping[str, object]]] = {
         "cub": _table_6(0.5, 0.1, 56, 7, 3, 5e-5, patience=5),
         "imagenet-animal": _table_6(1.0, 0.1, 74, 5, 3, 1e-5, patience=3),
@@ -64,12 +66,23 @@ class LCBMOptions(Options):
 # %% ../nbs/40_lcbm.ipynb #44e80eb5
 class LCBM(ConceptModel[LCBMOptions]):
     method, version, options_type = "lcbm", 1, LCBMOptions
+    prefers_clip = True
 
     def __init__(self, backbone: Backbone, classes: Sequence[str], concepts: Sequence[Concept], options: LCBMOptions):
         super().__init__(backbone, classes, concepts, options)
         self.concept_layer = ConceptLayer(backbone.width, len(concepts))
         self.prototypes = Prototypes(backbone.width, len(concepts))
         self.auxiliary_head = nn.Linear(backbone.width, len(classes))
+
+    @classmethod
+    def outline(cls, data: Dataset, options: LCBMOptions, offer: Offer) -> Outline:
+        departures = {
+            f"the {offer.teacher} teacher in CLIP's place": offer.teacher != "clip",
+            "standardised features": options.standardise,
+            "Equation 3 without its 1/HW": options.temperature == 1,
+            "the divergence reversed": options.direction == "reverse",
+        }
+        return Outline(require_concepts(data), teacher=True, departures=those(departures))
 
     def read(self, features: Features) -> ConceptMaps:
         return self.concept_layer.read(features.grid.flatten(1, 2), self.standardise)

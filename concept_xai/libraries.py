@@ -4,17 +4,19 @@
 
 # %% auto #0
 __all__ = ['Weights', 'fetching', 'fetch_timm', 'rebuild_timm', 'fetch_transformers', 'checkpoint_weights',
-           'rebuild_transformers', 'fetch_clip', 'fetch_open_clip', 'rebuild_open_clip']
+           'rebuild_transformers', 'embed_sentences', 'fetch_clip', 'tower_blueprint', 'Embedder', 'fetch_open_clip',
+           'rebuild_open_clip']
 
 # %% ../nbs/22_libraries.ipynb #a3087fc3
 import json
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from huggingface_hub import logging as hub_logging
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -140,6 +142,17 @@ def rebuild_transformers(blueprint: dict[str, Any], weights: Weights) -> nn.Modu
         )
     return network
 
+# %% ../nbs/22_libraries.ipynb #e9ef6d0b
+def embed_sentences(name: str, texts: Sequence[str]) -> Tensor:
+    "Unit vectors for `texts`, (texts, width)."
+    with fetching(name, "give --set sentence_model=FOLDER"), _transformers() as library:
+        tokenizer, network = (
+            kind.from_pretrained(name, trust_remote_code=False) for kind in (library.AutoTokenizer, library.AutoModel)
+        )
+    network.requires_grad_(False)
+    states = (network(**tokenizer(text, return_tensors="pt", truncation=True)).last_hidden_state for text in texts)
+    return nn.functional.normalize(torch.cat([state.mean(dim=1) for state in states]))
+
 # %% ../nbs/22_libraries.ipynb #82f65354
 def fetch_clip(name: str, size: int | None = None) -> tuple[Any, View, str]:
     "A whole open_clip model, its view, and the name under which open_clip knows its settings and its tokenizer."
@@ -161,20 +174,36 @@ def fetch_clip(name: str, size: int | None = None) -> tuple[Any, View, str]:
     return model.requires_grad_(False), View(side, tuple(settings["mean"]), tuple(settings["std"])), source
 
 
-def fetch_open_clip(name: str, size: int | None) -> Backbone:
-    "The image tower of an open_clip model."
+def tower_blueprint(source: str, view: View) -> dict[str, Any]:
     import open_clip
 
-    model, view, source = fetch_clip(name, size)
     config = open_clip.get_model_config(source)
     tower = {**config["vision_cfg"], "image_size": view.size, "timm_model_pretrained": False}
-    blueprint = {"embed_dim": config["embed_dim"], "vision_cfg": tower, "quick_gelu": config.get("quick_gelu", False)}
-    return Backbone(getattr(model.visual, "trunk", model.visual), view, Origin(name, "open_clip", blueprint))
+    return {"embed_dim": config["embed_dim"], "vision_cfg": tower, "quick_gelu": config.get("quick_gelu", False)}
+
+# %% ../nbs/22_libraries.ipynb #fbbe10f8
+class Embedder(nn.Module):
+    "Turns pixels into an image tower's embeddings, (batch, width, 1, 1)."
+
+    def __init__(self, tower: nn.Module) -> None:
+        super().__init__()
+        self.tower = tower
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        embeddings: Tensor = self.tower(pixels)
+        return embeddings[:, :, None, None]
+
+
+def fetch_open_clip(name: str, size: int | None) -> Backbone:
+    "The image tower of an open_clip model."
+    model, view, source = fetch_clip(name, size)
+    origin = Origin(name, "open_clip", tower_blueprint(source, view))
+    return Backbone(getattr(model.visual, "trunk", model.visual), view, origin)
 
 
 def rebuild_open_clip(blueprint: dict[str, Any], weights: Weights) -> nn.Module:
     import open_clip
 
     no_text = {"vocab_size": 2, "width": 4, "heads": 1, "layers": 1}
-    tower = open_clip.CLIP(**blueprint, text_cfg=no_text).visual
-    return _with_weights(getattr(tower, "trunk", tower), weights)
+    tower = open_clip.CLIP(**{k: v for k, v in blueprint.items() if k != "embeds"}, text_cfg=no_text).visual
+    return _with_weights(Embedder(tower) if blueprint.get("embeds") else getattr(tower, "trunk", tower), weights)

@@ -79,4 +79,5 @@ def load_data(
             marks = read(Path(table).expanduser(), samples, vocabulary)
             samples = [replace(s, marks=s.marks + marks.get(s.name, ())) for s in samples]
     readable = [replace(sample, path=sample.path.absolute()) for sample in samples if sample.digest]
-    return Dataset(data.classes, tuple(complete_splits(readable)), vocabulary)
+    unasked = bool(vocabulary) and all(table is None for table in (concepts, labels, clicks, regions))
+    return Dataset(data.classes, tuple(complete_splits(readable)), vocabulary, unasked)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from .registry import BUILT_IN, METHODS, Method
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import nn
@@ -23,13 +24,12 @@ from .data import Concept
 from .fitting import choose_device
 from .libraries import Weights
 from .messages import InputError, first_line
-from .models import ConceptModel, Provenance, evaluating
-from .planning import METHODS
+from .models import Model, Provenance, evaluating
 from .sources import rebuild_backbone, stored_weights
 from .storage import PathLike, check_writable, staged
 
 # %% ../nbs/64_runs.ipynb #950d9c26
-FORMAT = 1
+FORMAT = 2
 _CONFIG, _WEIGHTS, _BACKBONE = "config.json", "model.safetensors", "backbone.network."
 
 
@@ -51,14 +51,15 @@ def check_destination(path: PathLike, overwrite: bool) -> Path:
     return folder
 
 # %% ../nbs/64_runs.ipynb #3edde60d
-def _config(model: ConceptModel[Any]) -> dict[str, Any]:
-    backbone = model.backbone
+def _config(model: Model[Any]) -> dict[str, Any]:
+    backbone, kind = model.backbone, type(model)
+    origin = None if kind in BUILT_IN else f"{kind.__module__}:{kind.__name__}"
     with evaluating(backbone):
         checks = {"hash": weights_digest(backbone), "signature": backbone.signature()}
     return {
         "concept_xai_format": FORMAT,
         "written_by": __version__,
-        "method": {"name": model.method, "version": model.version, "options": asdict(model.options)},
+        "method": {"name": model.method, "version": model.version, "options": asdict(model.options), "class": origin},
         "view": {"fit": "centre-square", **asdict(backbone.view)},
         "classes": model.classes,
         "concepts": [asdict(concept) for concept in model.vocabulary],
@@ -67,7 +68,7 @@ def _config(model: ConceptModel[Any]) -> dict[str, Any]:
     }
 
 
-def save(model: ConceptModel[Any], path: PathLike, overwrite: bool = False) -> None:
+def save(model: Model[Any], path: PathLike, overwrite: bool = False) -> None:
     "Write the run in one step: the folder holds either the earlier run or the new one."
     folder = check_destination(path, overwrite)
     weights = {name: weight for name, weight in model.state_dict().items() if not name.startswith(_BACKBONE)}
@@ -101,15 +102,25 @@ def _load_backbone(config: dict[str, Any], weights: Weights, own: nn.Module | No
     return backbone
 
 
-def _load_model(folder: Path, own: nn.Module | None) -> ConceptModel[Any]:
+def _method(folder: Path, stored: dict[str, Any]) -> Method:
+    kind, origin = METHODS.get(stored["name"]), stored.get("class")
+    if origin and (kind is None or kind in BUILT_IN):
+        mend = f"Add --method {origin}, or call cx.register first"
+        raise InputError(f"{folder} holds the method {stored['name']!r}, whose code is not part of a run. {mend}.")
+    if kind is None or stored["version"] > kind.version:
+        writer = f"version of {stored['name']}" if origin else f"concept_xai than {__version__}"
+        raise InputError(f"{folder} was written by a newer {writer}. Upgrade to open it.")
+    return kind
+
+
+def _load_model(folder: Path, own: nn.Module | None) -> Model[Any]:
     config = json.loads((folder / _CONFIG).read_text(encoding="utf-8"))
-    kind = METHODS.get(config["method"]["name"]) if config["concept_xai_format"] <= FORMAT else None
-    if kind is None or config["method"]["version"] > kind.version:
+    if config["concept_xai_format"] > FORMAT:
         raise InputError(f"{folder} was written by a newer concept_xai than {__version__}. Upgrade to open it.")
-    weights = load_file(folder / _WEIGHTS)
+    kind, weights = _method(folder, config["method"]), load_file(folder / _WEIGHTS)
     backbone = _load_backbone(config, weights, own)
     concepts = [
-        Concept(c["name"], c["part"], None if c["classes"] is None else tuple(c["classes"])) for c in config["concepts"]
+        Concept(**{**c, "classes": None if c["classes"] is None else tuple(c["classes"])}) for c in config["concepts"]
     ]
     model = kind(backbone, config["classes"], concepts, kind.options_type.parse(config["method"]["options"]))
     head = {name: weight for name, weight in weights.items() if not name.startswith(_BACKBONE)}
@@ -118,9 +129,7 @@ def _load_model(folder: Path, own: nn.Module | None) -> ConceptModel[Any]:
     return model.eval()
 
 # %% ../nbs/64_runs.ipynb #838c87e9
-def load(
-    path: PathLike, *, backbone: nn.Module | None = None, device: str | torch.device | None = None
-) -> ConceptModel[Any]:
+def load(path: PathLike, *, backbone: nn.Module | None = None, device: str | torch.device | None = None) -> Model[Any]:
     """Open a run that `model.save` or `concept-xai fit` wrote. It needs no data, teacher or network.
 
     If the run was fitted on your own module, pass one of the same design as `backbone`: a copy of it

@@ -26,6 +26,12 @@ class Teacher(Protocol):
     def places(self, samples: Sequence[Sample]) -> Tensor:
         "Where to look for each concept, in the same shape: it sums to 1 over positions, or to 0 if nobody knows."
 
+    def whole(self, samples: Sequence[Sample]) -> Tensor:
+        "How well each concept fits the whole photo, (batch, concepts)."
+
+    def finds(self, samples: Sequence[Sample]) -> Tensor:
+        "Whether the teacher sees each concept in the photo, (batch, concepts), boolean."
+
 
 def resample(maps: Tensor, cells: int) -> Tensor:
     "A teacher's maps (batch, channels, rows, columns) on the model's grid, (batch, cells * cells, channels)."
@@ -78,6 +84,13 @@ class PartTeacher:
 
     def places(self, samples: Sequence[Sample]) -> Tensor:
         return F.normalize(self._stacked(samples), p=1, dim=1) @ self.sits_on
+
+    def whole(self, samples: Sequence[Sample]) -> Tensor:
+        hidden = (self._stacked(samples).amax(dim=1) == 0).float() @ self.sits_on
+        return (1 - hidden) * self.data.truth(samples).nan_to_num(1)
+
+    def finds(self, samples: Sequence[Sample]) -> Tensor:
+        return self.whole(samples) > 0
 
     def _stacked(self, samples: Sequence[Sample]) -> Tensor:
         return torch.stack([self.maps[sample.name] for sample in samples]).float()

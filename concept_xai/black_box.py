@@ -9,12 +9,12 @@ __all__ = ['BlackBoxOptions', 'BlackBox']
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .lessons import Course
 from torch import nn
 
 from .backbones import Backbone, Features
 from .data import Concept, Dataset
 from .layers import Standardise
+from .lessons import Course
 from .models import Account, Model, Offer, Outline
 from .options import Options, option
 

@@ -12,16 +12,16 @@ from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
 import torch
-from .lessons import Course
-from .sparse_head import fit_sparse_head
 from torch import Tensor, nn
 
 from .backbones import Backbone, Features
 from .data import Concept
 from .layers import ConceptMaps, Standardise
+from .lessons import Course
 from .messages import batches
 from .models import Account, Model
 from .options import Options, option
+from .sparse_head import fit_sparse_head
 
 # %% ../nbs/37_bottleneck.ipynb #af6fde4b
 @dataclass(frozen=True, kw_only=True)

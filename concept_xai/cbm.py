@@ -8,12 +8,12 @@ __all__ = ['CBMOptions', 'CBM']
 # %% ../nbs/52_cbm.ipynb #e86bc384
 from dataclasses import dataclass
 
-from .families import PooledModel, PooledOptions
-from .lessons import Course, Lesson
 from torch import Tensor
 
 from .backbones import Features
 from .data import Dataset
+from .families import PooledModel, PooledOptions
+from .lessons import Course, Lesson
 from .losses import concept_loss
 from .models import Account, Offer, Outline, require_concepts, those, wants_guesses
 from .options import option

@@ -7,13 +7,18 @@ __all__ = ['main']
 
 # %% ../nbs/79_cli.ipynb #aa3d99d1
 import argparse
+import os
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import __version__
 from .messages import InputError, log
+
+if TYPE_CHECKING:
+    from concept_xai.models import Model
 
 # %% ../nbs/79_cli.ipynb #0dbc8ba2
 def _demo(arguments: argparse.Namespace) -> None:
@@ -22,28 +27,53 @@ def _demo(arguments: argparse.Namespace) -> None:
     run_demo(arguments.out, arguments.overwrite)
 
 
+def _pick(arguments: argparse.Namespace, names: str) -> dict[str, Any]:
+    return {name: value for name in names.split() if (value := getattr(arguments, name)) is not None}
+
+
+_TABLES = "concepts clicks regions labels skip_unreadable"
+_SETTINGS = "teacher backbone finetune image_size epochs balance seed device"
+
+
 def _fit(arguments: argparse.Namespace) -> None:
     from concept_xai import fit, load_data
     from concept_xai.runs import check_destination
 
-    def pick(names: str) -> dict[str, Any]:
-        return {name: value for name in names.split() if (value := getattr(arguments, name)) is not None}
-
     check_destination(arguments.out, arguments.overwrite)
-    data = load_data(arguments.data, **pick("concepts clicks regions labels skip_unreadable"))
-    settings = pick("method teacher backbone finetune image_size epochs balance seed device")
-    fit(data, **settings, options=dict(arguments.set)).save(arguments.out, overwrite=arguments.overwrite)
+    data = load_data(arguments.data, **_pick(arguments, _TABLES))
+    model = fit(data, arguments.method, **_pick(arguments, _SETTINGS), options=dict(arguments.set))
+    model.save(arguments.out, overwrite=arguments.overwrite)
     log.info(f"Saved the run in {arguments.out}.")
+    if any(concept.discovered for concept in model.vocabulary):
+        photos = os.path.commonpath([sample.path for sample in data.split("train")])
+        command = ["concept-xai", "examples", arguments.out, photos, "--html", "examples.html"]
+        log.info(f"To see the discovered concepts and name them:\n  {shlex.join(command)}")
+
+
+def _compare(arguments: argparse.Namespace) -> None:
+    from concept_xai import compare, load_data
+
+    data = load_data(arguments.data, **_pick(arguments, _TABLES))
+    settings = _pick(arguments, f"methods out seeds trials overwrite {_SETTINGS}")
+    log.info(f"\n{compare(data, **settings, options=dict(arguments.set))}")
 
 # %% ../nbs/79_cli.ipynb #b5bcbbe0
-def _explain(arguments: argparse.Namespace) -> None:
+def _open(arguments: argparse.Namespace) -> "Model[Any]":
     from concept_xai import load
+    from concept_xai.registry import find_method
+
+    if arguments.method:
+        find_method(arguments.method)
+    return load(arguments.run, device=arguments.device)
+
+
+def _explain(arguments: argparse.Namespace) -> None:
     from concept_xai.photos import inspect_photos
     from concept_xai.writing import check_outputs, gather_photos, write_explanations
 
     check_outputs(arguments.json, arguments.html)
     photos = gather_photos(arguments.photos)
-    model = load(arguments.run, device=arguments.device)
+    model = _open(arguments)
     readable, complaint = inspect_photos(photos)
     if readable:
         write_explanations(model, [photo for photo in photos if photo in readable], arguments.json, arguments.html)
@@ -53,6 +83,33 @@ def _explain(arguments: argparse.Namespace) -> None:
         raise InputError(f"{complaint}\nMend or remove them." + " The others were explained." * bool(readable))
 
 # %% ../nbs/79_cli.ipynb #c2c28f47
+def _examples(arguments: argparse.Namespace) -> None:
+    from concept_xai import top_examples
+    from concept_xai.storage import write_text
+    from concept_xai.writing import check_outputs
+
+    check_outputs(None, arguments.html)
+    gallery = top_examples(_open(arguments), arguments.photos, arguments.count)
+    write_text(arguments.html, gallery.html())
+    log.info(f"Wrote {arguments.html}. {gallery.unplaced:.0%} of an average decision has no place in the image.")
+
+
+def _rename(arguments: argparse.Namespace) -> None:
+    from concept_xai.runs import save_names
+
+    model = _open(arguments)
+    names = dict[str, str]()
+    for pair in arguments.names:  # a name may itself hold an equals sign
+        olds = (name for name in sorted(model.concepts, key=len, reverse=True) if pair.startswith(f"{name}="))
+        old, sign, new = (old, "=", pair[len(old) + 1 :]) if (old := next(olds, "")) else pair.partition("=")
+        if not sign or old in names:
+            raise InputError(f'Cannot use {pair!r}. Write each concept once, in quotes, as in "spatial 3=wheel".')
+        names[old] = new
+    model.rename(names)
+    save_names(model, arguments.run)
+    log.info(f"Renamed {len(names)} of the concepts in {arguments.run}.")
+
+# %% ../nbs/79_cli.ipynb #f71afbe1
 def _setting(text: str) -> tuple[str, str]:
     name, sign, value = text.partition("=")
     if not sign:
@@ -63,12 +120,10 @@ def _setting(text: str) -> tuple[str, str]:
 def _fit_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", help="CLASS/*.jpg, train|val|test/CLASS/*.jpg, a CSV of image,class, or CUB")
-    add("--out", metavar="RUN", required=True, help="the folder to write the run to")
     add("--concepts", metavar="FILE", help="one concept a line, or a CSV with concept and optionally class and part")
     add("--clicks", metavar="CSV", help="image,part,x,y for about 20 training photos")
     add("--regions", metavar="CSV", help="image,part and either x1,y1,x2,y2 or mask")
     add("--labels", metavar="CSV", help="image,concept,present")
-    add("--method", metavar="M", help="focused or lcbm (default: focused with clicks or regions, else lcbm)")
     add("--teacher", metavar="T", help="clip, clicks or annotations (default: what the tables allow)")
     add(
         "--backbone",
@@ -86,11 +141,44 @@ def _fit_arguments(parser: argparse.ArgumentParser) -> None:
         type=_setting,
         action="append",
         default=[],
-        help="an option of the method",
+        help="an option of a method",
     )
     add("--skip-unreadable", action="store_true", help="go on without photos that cannot be read")
 
-# %% ../nbs/79_cli.ipynb #f71afbe1
+# %% ../nbs/79_cli.ipynb #309ee7ee
+_METHODS = (
+    "focused, lcbm, bi-ice, concept-transformer, cbm, lf-cbm, labo, vlg-cbm, pcbm, pcbm-h, sparse-cbm, black-box "
+    "or module:Class"
+)
+_CHOICE = "bi-ice for images alone, lcbm with concepts, focused with clicks or regions too"
+
+
+def _compare_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", metavar="DIR", required=True, help="the folder for the table and the plot; a rerun builds on it")
+    add("--methods", metavar="A,B", help=f"{_METHODS}; cbm+mode=joint sets an option for one row (default: all)")
+    add("--seeds", metavar="N", type=int, help="fits of each method, from --seed on (default: 3)")
+    add("--trials", metavar="N", type=int, help="values that each method tries on validation photos (default: 3)")
+    add("--overwrite", action="store_true", help="do the fits again that the folder already holds")
+    _fit_arguments(parser)
+
+
+def _run_arguments(
+    explain: argparse.ArgumentParser, examples: argparse.ArgumentParser, rename: argparse.ArgumentParser
+) -> None:
+    for child in (explain, examples, rename):
+        child.add_argument("run", metavar="RUN", help="a folder that fit wrote")
+        child.add_argument("--method", metavar="module:Class", help="for a run of your own method, its code")
+    for child in (explain, examples):
+        child.add_argument("photos", metavar="IMAGE_OR_FOLDER", type=Path, nargs="+")
+    explain.add_argument("--json", metavar="FILE", type=Path, help="write every concept's score, contribution and peak")
+    explain.add_argument("--html", metavar="FILE", type=Path, help="write a page with the top concepts' maps")
+    examples.add_argument("--html", metavar="FILE", type=Path, required=True, help="the page to write")
+    examples.add_argument("--count", metavar="N", type=int, default=5, help="photos for each concept (default: 5)")
+    rename.add_argument("names", metavar="OLD=NEW", nargs="+", help='such as "spatial 3=wheel"')
+    rename.set_defaults(device="cpu")
+
+# %% ../nbs/79_cli.ipynb #f5e70a7c
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See '{self.prog} --help'.")
@@ -110,13 +198,16 @@ def _parser() -> argparse.ArgumentParser:
     demo = command("demo", _demo, "train and explain a model on generated birds, with no download")
     demo.add_argument("--out", metavar="DIR", type=Path, default=Path("demo"), help="where to put it (default: demo)")
     fit = command("fit", _fit, "train a model on your photos")
+    fit.add_argument("--out", metavar="RUN", required=True, help="the folder to write the run to")
+    fit.add_argument("--method", metavar="M", help=f"{_METHODS} (default: {_CHOICE})")
     _fit_arguments(fit)
     explain = command("explain", _explain, "classify photos with a run, and say why")
-    explain.add_argument("run", metavar="RUN", help="a folder that fit wrote")
-    explain.add_argument("photos", metavar="IMAGE_OR_FOLDER", type=Path, nargs="+")
-    explain.add_argument("--json", metavar="FILE", type=Path, help="write every concept's score, contribution and peak")
-    explain.add_argument("--html", metavar="FILE", type=Path, help="write a page with the top concepts' maps")
-    for child in (fit, explain):
+    examples = command("examples", _examples, "show each concept of a run on the photos where it scores highest")
+    rename = command("rename", _rename, "name the concepts that a run discovered")
+    _run_arguments(explain, examples, rename)
+    compare = command("compare", _compare, "fit and test several methods, and write a table and a plot")
+    _compare_arguments(compare)
+    for child in (fit, explain, examples, compare):
         child.add_argument("--device", metavar="D", help="such as cpu or cuda:0 (default: the best there is)")
     for child in (demo, fit):
         child.add_argument("--overwrite", action="store_true", help="replace an earlier one in the same folder")

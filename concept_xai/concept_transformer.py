@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from .bi_ice import BiICE
 from .bi_ice_plan import BiICEOptions
-
 from .options import option
 
 # %% ../nbs/51_concept_transformer.ipynb #d0aa0481

@@ -12,13 +12,13 @@ from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
-from .bottleneck import ConceptModel, ConceptOptions
-from .lessons import Course
 from torch import Tensor, nn
 
 from .backbones import Backbone, Features
+from .bottleneck import ConceptModel, ConceptOptions
 from .data import Concept
 from .layers import ConceptLayer, ConceptMaps, Standardise
+from .lessons import Course
 from .models import Account
 from .options import option
 

@@ -14,8 +14,6 @@ from typing import Any, NamedTuple
 
 import torch
 from accelerate import Accelerator
-from .lessons import Course, NoTeacher
-from .registry import Method
 from torch import nn
 
 from .backbones import Backbone
@@ -23,9 +21,11 @@ from .clicks import click_teacher
 from .clip import Clip, ClipTeacher
 from .data import Dataset
 from .features import cached_features, live_features
+from .lessons import Course, NoTeacher
 from .messages import InputError, first_line, log
 from .models import Model, Provenance, explain_samples
 from .planning import Plan, announce, plan_fit
+from .registry import Method
 from .sources import DEFAULT_BACKBONE, load_backbone, names_clip
 from .storage import PathLike
 from .teachers import Teacher, annotation_teacher
@@ -81,9 +81,8 @@ def make_course(plan: Plan, networks: Networks) -> Course:
     teacher, backbone = _teacher(plan, networks), networks.backbone
     features = live_features(backbone) if plan.finetune else cached_features(backbone, plan.training + plan.validation)
     clip = networks.clip if plan.outline.clip else None
-    return Course(
-        plan.data, plan.training, plan.validation, features, teacher, plan.options.balance, plan.finetune, clip
-    )
+    data = replace(plan.data, samples=(*plan.training, *plan.validation))  # not even the names of test photos
+    return Course(data, plan.training, plan.validation, features, teacher, plan.options.balance, plan.finetune, clip)
 
 # %% ../nbs/63_fitting.ipynb #9a11bd92
 def attempt(plan: Plan, course: Course, backbone: Backbone, stop: int = 0) -> Model[Any]:
@@ -118,7 +117,7 @@ def learn(plan: Plan, course: Course, backbone: Backbone, report: bool = True) -
 def _report_unplaced(model: Model[Any], course: Course) -> None:
     photos = (course.validation or course.training)[:: len(course.validation or course.training) // 256 + 1]
     share = torch.cat([explanation.unplaced for explanation in explain_samples(model, photos, course.features)]).mean()
-    if 0 < share < 1:
+    if 0 < share < 0.9999:
         log.info(f"On average, {share:.0%} of a decision comes from terms that have no place in the image.")
 
 # %% ../nbs/63_fitting.ipynb #be004299

@@ -9,13 +9,13 @@ __all__ = ['FocusedOptions', 'Focused']
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .bottleneck import ConceptModel, ConceptOptions
-from .lessons import Lesson
 from torch import Tensor, nn
 
 from .backbones import Backbone, Features
+from .bottleneck import ConceptModel, ConceptOptions
 from .data import Concept
 from .layers import ConceptMaps, FocusedAttention
+from .lessons import Lesson
 from .losses import concept_loss, place_loss
 from .options import option
 

@@ -12,14 +12,14 @@ from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
-from .bottleneck import ConceptOptions
-from .families import TextModel
-from .lessons import Course, Lesson
 from torch import Tensor, nn
 
 from .backbones import Backbone, Features
+from .bottleneck import ConceptOptions
 from .data import Concept, Dataset
+from .families import TextModel
 from .layers import ConceptMaps
+from .lessons import Course, Lesson
 from .messages import InputError
 from .models import Offer, Outline, require_concepts, those
 from .options import option

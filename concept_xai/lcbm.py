@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
-from .bottleneck import ConceptModel, ConceptOptions
-from .lessons import Lesson
 from torch import Tensor, nn
 
 from .backbones import Backbone, Features
+from .bottleneck import ConceptModel, ConceptOptions
 from .data import Concept, Dataset
 from .layers import ConceptLayer, ConceptMaps, Prototypes
+from .lessons import Lesson
 from .losses import keep_best, locality_loss
 from .messages import InputError
 from .models import Offer, Outline, evaluating, read_photos, require_concepts, those

@@ -12,12 +12,12 @@ from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
-from .families import PooledModel, PooledOptions
-from .lessons import Course, Lesson
 from torch import Tensor
 
 from .clip import Clip
 from .data import Dataset
+from .families import PooledModel, PooledOptions
+from .lessons import Course, Lesson
 from .libraries import embed_sentences
 from .messages import InputError, batches, log
 from .models import Offer, Outline, require_concepts, those
@@ -27,8 +27,8 @@ from .splits import hold_out
 # %% ../nbs/53_lf_cbm.ipynb #2214b52c
 def cos_cubed(first: Tensor, second: Tensor) -> Tensor:
     "For two (photos, concepts) tensors, the similarity of each concept, (concepts,)."
-    cubes = (F.normalize(scores - scores.mean(dim=0), dim=0) ** 3 for scores in (first, second))
-    return F.cosine_similarity(*cubes, dim=0)
+    first, second = (F.normalize(scores - scores.mean(dim=0), dim=0) ** 3 for scores in (first, second))
+    return F.cosine_similarity(first, second, dim=0)
 
 # %% ../nbs/53_lf_cbm.ipynb #8ad204d3
 def fit_projection(start: Tensor, inputs: Tensor, targets: Tensor, held: Tensor, rate: float, steps: int) -> Tensor:
@@ -52,7 +52,7 @@ def fit_projection(start: Tensor, inputs: Tensor, targets: Tensor, held: Tensor,
 def weed(concepts: Sequence[str], classes: Sequence[str], embed: Callable[[Sequence[str]], Tensor]) -> Tensor:
     "Which `concepts` stay, (concepts,). The dot product of two rows of `embed(texts)` is their similarity."
     ours, theirs = embed([*concepts, *classes]).split([len(concepts), len(classes)])
-    kept = torch.tensor([len(name) <= 30 for name in concepts]) & ((ours @ theirs.T).amax(dim=1) < 0.85)
+    kept: Tensor = torch.tensor([len(name) <= 30 for name in concepts]) & ((ours @ theirs.T).amax(dim=1) < 0.85)
     similarity = ours @ ours.T
     totals = similarity[:, kept].sum(dim=1)
     for first, second in (similarity.triu(1) >= 0.9).nonzero().tolist():

@@ -16,7 +16,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import torch
-from .lessons import Course, Lesson
 from torch import Tensor, nn
 
 from .backbones import Backbone, Features
@@ -24,6 +23,7 @@ from .data import Concept, Dataset, Sample
 from .explanation import Explanation
 from .features import FeatureSource
 from .geometry import Geometry
+from .lessons import Course, Lesson
 from .messages import InputError, batches, progress, suggest
 from .options import Options
 from .photos import Photo, Photos, open_photo

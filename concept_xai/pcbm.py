@@ -12,19 +12,19 @@ from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
-from .families import PooledModel, PooledOptions
-from .lessons import Course, Lesson
 from torch import Tensor, nn
 
 from .backbones import Backbone, Features
 from .data import Concept, Dataset
+from .families import PooledModel, PooledOptions
+from .lessons import Course, Lesson
 from .messages import InputError, progress
 from .models import Account, Offer, Outline, require_concepts, those, wants_guesses
 from .options import SCHEDULES, Options, option
 
 # %% ../nbs/57_pcbm.ipynb #fbd6e024
 def hyperplane(inputs: Tensor, labels: Tensor, count: int, cost: float) -> Tensor:
-    "(v, b) / |v| in one vector (width + 1,), from `count` of `inputs` (photos, width) of each label. Zero if it cannot."
+    "(v, b) / |v| in one vector (width + 1,), from `count` of `inputs` (photos, width) of each label. Or zeros."
     from sklearn.svm import SVC
 
     sides = [(labels == answer).nonzero()[:, 0] for answer in (0, 1)]
@@ -33,7 +33,7 @@ def hyperplane(inputs: Tensor, labels: Tensor, count: int, cost: float) -> Tenso
     rows = torch.cat([side[torch.randperm(len(side))[:count]] for side in sides])
     svm = SVC(kernel="linear", C=cost, class_weight="balanced").fit(inputs[rows].numpy(), labels[rows].numpy())
     plane = torch.tensor([*svm.coef_[0], svm.intercept_[0]], dtype=inputs.dtype)
-    return (plane / plane[:-1].norm()).nan_to_num(0, 0, 0)
+    return torch.nan_to_num(plane / plane[:-1].norm(), 0, 0, 0)
 
 # %% ../nbs/57_pcbm.ipynb #58751836
 @dataclass(frozen=True, kw_only=True)

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from .lessons import Course
 from torch import Tensor, nn
 
 from .backbones import Features
+from .lessons import Course
 
 # %% ../nbs/46_recording.ipynb #90537132
 class Recording(NamedTuple):

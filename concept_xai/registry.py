@@ -18,17 +18,16 @@ from .bi_ice import BiICE
 from .black_box import BlackBox
 from .cbm import CBM
 from .concept_transformer import ConceptTransformer
-from .labo import LaBo
-from .lf_cbm import LabelFreeCBM
-from .pcbm import PCBM, HybridPCBM
-from .sparse_cbm import SparseCBM
-from .vlg_cbm import VLGCBM
-
 from .focused import Focused
+from .labo import LaBo
 from .lcbm import LCBM
+from .lf_cbm import LabelFreeCBM
 from .messages import InputError, first_line, suggest
 from .models import Model
 from .options import Options
+from .pcbm import PCBM, HybridPCBM
+from .sparse_cbm import SparseCBM
+from .vlg_cbm import VLGCBM
 
 # %% ../nbs/60_registry.ipynb #83a01c3d
 Method = type[Model[Any]]

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from .bottleneck import ConceptOptions
-from .families import TextModel
-from .lessons import Course, Lesson
 from torch import Tensor, nn
 
 from .backbones import Backbone, Features
+from .bottleneck import ConceptOptions
 from .data import Concept, Dataset
+from .families import TextModel
 from .layers import ConceptMaps
+from .lessons import Course, Lesson
 from .models import Offer, Outline, require_concepts
 from .options import option
 

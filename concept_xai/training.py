@@ -14,10 +14,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from accelerate import Accelerator
-from .lessons import Course
 from torch import Tensor, nn
 
 from .data import Sample
+from .lessons import Course
 from .messages import InputError, batches, progress
 from .models import Model, evaluating
 from .options import Options

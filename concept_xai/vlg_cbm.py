@@ -14,13 +14,13 @@ from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
-from .detections import Detection, Detections, detect, detection_files, read_detections
-from .families import PooledModel, PooledOptions
-from .lessons import Course, Lesson
 from torch import Tensor
 
 from .data import Box, Dataset, Sample
+from .detections import Detection, Detections, detect, detection_files, read_detections
+from .families import PooledModel, PooledOptions
 from .features import cached_features
+from .lessons import Course, Lesson
 from .messages import InputError, log
 from .models import Offer, Outline, require_concepts, those
 from .options import option

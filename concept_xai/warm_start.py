@@ -8,9 +8,9 @@ __all__ = ['Narrow', 'start_as_probe', 'probe_pace', 'find_anchors', 'nearest_an
 # %% ../nbs/43_warm_start.ipynb #f536e85c
 import torch
 import torch.nn.functional as F
-from .binding import Branch
 from torch import Tensor, nn
 
+from .binding import Branch
 from .layers import Standardise
 
 # %% ../nbs/43_warm_start.ipynb #dbd6abe5

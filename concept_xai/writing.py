@@ -9,13 +9,13 @@ __all__ = ['gather_photos', 'check_outputs', 'write_explanations']
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from .explanation import Explainer, Explanation
 from .messages import InputError, batches, log, progress
 from .photos import find_photos, is_photo
+from .plots import concept_label
 from .report import render_page
-from .storage import check_writable, staged
+from .storage import check_writable, write_text
 
 # %% ../nbs/72_writing.ipynb #f51ec210
 def gather_photos(places: Sequence[Path]) -> list[Path]:
@@ -42,9 +42,10 @@ def check_outputs(json_path: Path | None, html_path: Path | None) -> None:
         check_writable(path)
 
 # %% ../nbs/72_writing.ipynb #00c40747
-def _summary(record: dict[str, Any]) -> str:
-    top = (("not: " if c["presence"] < 0.5 else "") + c["name"] for c in record["concepts"][:3])
-    return f"{record['image']}: {record['prediction']}, {record['probability']:.0%} ({', '.join(top)})"
+def _summary(one: Explanation) -> str:
+    top = [concept_label(one, k) for k in one.contributions()[0].argsort(descending=True, stable=True)[:3].tolist()]
+    line = f"{one.images[0]}: {one.classes[int(one.predictions[0])]}, {one.probabilities.max():.0%}"
+    return line + f" ({', '.join(top)})" * bool(top) + f"; {one.unplaced[0]:.0%} has no place" * bool(one.unplaced)
 
 
 def write_explanations(
@@ -59,18 +60,13 @@ def write_explanations(
             if json_path:
                 lines.extend(json.dumps(record) for record in explanation.records())
             elif not html_path:
-                log.info("\n".join(map(_summary, explanation.records())))
+                log.info("\n".join(_summary(explanation[index]) for index in range(len(batch))))
             yield explanation
 
     if html_path:
-        _write(html_path, render_page(explained()))
+        write_text(html_path, render_page(explained()))
     else:
         for _ in explained():
             pass
     if json_path:
-        _write(json_path, "[\n" + ",\n".join(lines) + "\n]\n")
-
-
-def _write(path: Path, text: str) -> None:
-    with staged(path.resolve()) as draft:
-        draft.write_text(text, encoding="utf-8")
+        write_text(json_path, "[\n" + ",\n".join(lines) + "\n]\n")

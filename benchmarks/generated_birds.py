@@ -8,7 +8,7 @@ import logging
 import concept_xai as cx
 from concept_xai.evaluation import evaluate
 from concept_xai.examples import example_birds
-from concept_xai.planning import METHODS, TEACHERS
+from concept_xai.planning import TEACHERS
 from concept_xai.tiny_clip import tiny_clip
 
 
@@ -22,7 +22,7 @@ def report(name: str, method: str, teacher: str, **options: object) -> None:
 def main() -> None:
     logging.getLogger("concept_xai").setLevel("WARNING")
     for teacher in TEACHERS:
-        for method in METHODS:
+        for method in ("focused", "lcbm"):
             report(f"{method}, {teacher}", method, teacher)
         report(f"lcbm with alpha 0, {teacher}", "lcbm", teacher, alpha=0)
 

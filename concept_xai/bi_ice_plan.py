@@ -67,7 +67,7 @@ class BiICEOptions(Options):
 # %% ../nbs/44_bi_ice_plan.ipynb #12ba48ca
 def _named(data: Dataset, supervision: str, offer: Offer) -> list[Concept]:
     if supervision == "none" or (
-        supervision == "auto" and not offer.asked and (data.unasked_concepts or not data.concepts)
+        supervision == "auto" and (not data.concepts or (data.unasked_concepts and not offer.asked))
     ):
         return []
     concepts, known = require_concepts(data), data.known(data.split("train")).tolist()

@@ -109,7 +109,7 @@ class LabelFreeCBM(PooledModel[LabelFreeOptions]):
         if len(aside) < 2:
             raise InputError("lf-cbm holds out photos to judge its concepts, and there are too few. Add photos.")
         held = torch.tensor([sample.name in aside for sample in photos], device=inputs.device)
-        start = self.concept_layer.weight / 100
+        start = self.concept_layer.weight
         weights = fit_projection(start, inputs, targets * self.kept, held, options.learning_rate, options.steps)
         self.kept &= cos_cubed(inputs[held] @ weights.T, targets[held]) > options.least_similarity
         if not self.kept.any():

@@ -11,7 +11,8 @@ import concept_xai as cx
 from concept_xai.cli import main
 from concept_xai.examples import example_birds
 from concept_xai.flock import write_flock
-from concept_xai.planning import METHODS
+from concept_xai.registry import METHODS
+from concept_xai.tiny_clip import tiny_clip
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -33,10 +34,20 @@ def photos(birds):
     return [sample.path for sample in birds.split("test")[:6]]
 
 
-@pytest.fixture(scope="session", params=METHODS)
+def _briefly(method, birds):
+    options = {"refit": False, "epochs": 3, "clip_model": tiny_clip()}
+    return cx.fit(birds, method, backbone="tiny-birds", options=options)
+
+
+@pytest.fixture(scope="session", params=list(METHODS))
 def model(request, birds):
-    """Every method, trained on the generated birds."""
-    return cx.fit(birds, request.param, backbone="tiny-birds", options={"refit": False})
+    """Every method, trained briefly on the generated birds."""
+    return _briefly(request.param, birds)
+
+
+@pytest.fixture(scope="session")
+def focused(birds):
+    return _briefly("focused", birds)
 
 
 @pytest.fixture(scope="session")

@@ -37,8 +37,8 @@ def test_fit_then_explain(flock, command):
     assert records[-1]["prediction"] in command("explain", "run", f"images/{PHOTO}")[1]
 
 
-def test_peaks_are_in_pixels_of_the_photo_as_shown(model, photos, tmp_path, command):
-    model.save(tmp_path / "run")
+def test_peaks_are_in_pixels_of_the_photo_as_shown(focused, photos, tmp_path, command):
+    focused.save(tmp_path / "run")
     tags = Image.Exif()
     tags[ExifTags.Base.Orientation] = 6
     wide = Image.new("RGB", (640, 192))

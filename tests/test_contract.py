@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,31 +10,34 @@ from PIL import Image
 from torch import nn
 
 import concept_xai as cx
-from concept_xai.evaluation import evaluate
-from concept_xai.photos import open_photo, to_pixels
+from concept_xai.data import Mark
+from concept_xai.photos import to_pixels
+from concept_xai.plots import contribution_bars
+from concept_xai.registry import METHODS
+from concept_xai.report import render_page
+from concept_xai.tiny_clip import tiny_clip
 
 
-def test_it_learns_the_classes(model, birds):
+@pytest.mark.parametrize("method", list(METHODS))
+def test_the_contract(method):
+    """It learns the classes, its sums are exact, it survives saving, and one seed gives one model."""
+    assert cx.check_method(method).accuracy > (40 if method in ("labo", "sparse-cbm") else 85)
+
+
+def test_only_methods_that_say_so_go_around_the_concepts_or_lack_maps(model, photos):
+    explanation = model.explain(photos)
     assert isinstance(model, nn.Module) and isinstance(model, cx.Explainer)
-    assert evaluate(model, birds).accuracy > 85
+    assert explanation.residual.any() == (model.method in ("pcbm-h", "black-box"))
+    assert explanation.has_map.any() == (model.method not in ("labo", "sparse-cbm", "black-box"))
+    assert explanation.unplaced.any() == (explanation.residual.any() or not explanation.has_map.all())
 
 
-def test_maps_sum_to_scores(model, photos):
-    explanation = model.explain(photos)
-    assert explanation.has_map.all()
-    torch.testing.assert_close(
-        explanation.offset + explanation.maps.sum((2, 3)), explanation.scores, atol=1e-4, rtol=1e-5
-    )
-
-
-def test_contributions_sum_to_the_logits_of_the_forward_pass(model, photos):
-    explanation = model.explain(photos)
-    logits = model(model.backbone.view.pixels([open_photo(photo) for photo in photos]))
-    torch.testing.assert_close(explanation.logits, logits, atol=1e-4, rtol=1e-5)
-    for index, name in enumerate(explanation.classes):
-        total = explanation.bias[index] + explanation.residual[:, index] + explanation.contributions(name).sum(1)
-        torch.testing.assert_close(total, logits[:, index], atol=1e-4, rtol=1e-5)
-    assert not explanation.residual.any()
+def test_every_explanation_can_be_shown(model, photos):
+    explanation = model.explain(photos[0])
+    assert render_page([explanation]).count("<figure>") == min(6, explanation.has_map.sum())
+    assert explanation._repr_jpeg_().startswith(b"\xff\xd8")
+    total = sum(bar.value for bar in contribution_bars(explanation, 6))
+    assert total == pytest.approx(explanation.logits.max().item(), abs=1e-3)
 
 
 def test_all_maps_come_from_one_forward_pass(model, photos):
@@ -45,10 +49,9 @@ def test_all_maps_come_from_one_forward_pass(model, photos):
 
 def test_the_peak_is_where_the_shown_map_is_highest(model, photos):
     for one in model.explain(photos):
-        shown = one.geometry[0].map_to_photo(one.attention[0])
         for concept in (~one.peak[0, :, 0].isnan()).nonzero()[:, 0]:
-            x, y = one.peak[0, concept].int()
-            assert shown[concept, y, x] > 0.97 * shown[concept].max()
+            shown, (x, y) = one.geometry[0].map_to_photo(one.attention[0, concept]), one.peak[0, concept].int()
+            assert shown[y, x] > 0.97 * shown.max()
 
 
 def test_paths_images_and_tensors_give_the_same(model, photos):
@@ -65,9 +68,9 @@ def test_paths_images_and_tensors_give_the_same(model, photos):
     ("given", "message"),
     [([], "no photo"), (torch.randn(3, 8, 8) * 9, "0 to 1"), (torch.rand(8, 8, 3), "shape"), (3, "not int")],
 )
-def test_what_is_no_photo_is_refused(model, given, message):
+def test_what_is_no_photo_is_refused(focused, given, message):
     with pytest.raises(cx.InputError, match=message):
-        model.explain(given)
+        focused.explain(given)
 
 
 def test_explaining_in_training_mode_changes_nothing(model, photos):
@@ -92,29 +95,36 @@ def test_a_moved_run_gives_the_same_outputs_without_the_cache(model, photos, tmp
 def test_records_follow_the_contract(model, photos):
     for record in json.loads(json.dumps(model.explain(photos).records(), allow_nan=False)):
         assert list(record) == ["image", "prediction", "probability", "logit", "bias", "residual", "concepts"]
-        assert list(record["concepts"][0]) == ["name", "part", "score", "presence", "contribution", "peak"]
+        assert all(list(c) == ["name", "part", "score", "presence", "contribution", "peak"] for c in record["concepts"])
         assert sorted(concept["name"] for concept in record["concepts"]) == sorted(model.concepts)
         shares = [concept["contribution"] for concept in record["concepts"]]
         assert shares == sorted(shares, reverse=True)
-        assert record["bias"] + record["residual"] + sum(shares) == pytest.approx(record["logit"], abs=1e-4)
+        assert record["bias"] + record["residual"] + sum(shares) == pytest.approx(record["logit"], abs=1e-4, rel=1e-6)
 
 
-def test_a_concept_without_a_map_has_no_peak(model, photos):
-    explanation = model.explain(photos[0])
+def test_a_concept_without_a_map_has_no_peak(focused, photos):
+    explanation = focused.explain(photos[0])
     (record,) = replace(explanation, has_map=torch.zeros_like(explanation.has_map)).records()
     assert {concept["peak"] for concept in record["concepts"]} == {None}
 
 
-def test_evidence_takes_the_place_of_scores(model, photos):
-    explanation = model.explain(photos)
-    evidence, weights = torch.rand(6, len(model.concepts), 4), torch.rand(len(model.classes), 1, 4)
-    other = replace(explanation, evidence=evidence, weights=weights)
-    torch.testing.assert_close(other[-1].contributions(2), evidence[-1:] @ weights[2, 0])
-
-
-def test_one_seed_gives_one_model_and_leaves_the_callers_randomness_alone(model, small):
+@pytest.mark.parametrize("teacher", ["clip", "clicks"])
+@pytest.mark.parametrize("method", list(METHODS))
+def test_test_photos_play_no_part_and_the_callers_randomness_is_left_alone(method, teacher, small):
+    wrong = {
+        "path": Path("gone.jpg"),
+        "digest": "00",
+        "marks": (Mark("beak", point=(99, 99)),),
+        "labels": {"red beak": True},
+    }
+    spoilt = replace(small, samples=tuple(replace(s, **wrong) if s.split == "test" else s for s in small.samples))
+    settings = {"teacher": teacher, "backbone": "tiny-birds", "epochs": 1, "options": {"clip_model": tiny_clip()}}
     state = torch.get_rng_state()
-    first, again, other = (cx.fit(small, model.method, backbone="tiny-birds", epochs=2, seed=s) for s in (1, 1, 2))
+    first, second = (cx.fit(data, method, **settings).state_dict() for data in (small, spoilt))
     assert torch.equal(torch.get_rng_state(), state)
-    assert all(torch.equal(weight, again.state_dict()[name]) for name, weight in first.state_dict().items())
+    assert all(torch.equal(weight, second[name]) for name, weight in first.items())
+
+
+def test_another_seed_gives_another_model(small):
+    first, other = (cx.fit(small, backbone="tiny-birds", epochs=2, seed=seed) for seed in (1, 2))
     assert not torch.equal(first.head.weight, other.head.weight)

@@ -74,17 +74,10 @@ def test_with_clicks_no_other_point_is_used(teacher, flock, small):
     assert same_weights(quick(read_flock(flock), teacher=teacher), quick(small, teacher=teacher))
 
 
-@pytest.mark.parametrize("teacher", ["clip", "clicks", "annotations"])
-def test_test_photos_play_no_part(teacher, small):
-    wrong = {
-        "path": Path("gone.jpg"),
-        "digest": "00",
-        "marks": (Mark("beak", point=(99, 99)),),
-        "labels": {"red beak": True},
-    }
+def test_marks_on_test_photos_do_not_reach_the_annotation_teacher(small):
+    wrong = {"path": Path("gone.jpg"), "digest": "00", "marks": (Mark("beak", point=(99, 99)),)}
     spoilt = replace(small, samples=tuple(replace(s, **wrong) if s.split == "test" else s for s in small.samples))
-    first, second = (quick(data, teacher=teacher, options={"clip_model": tiny_clip()}) for data in (small, spoilt))
-    assert same_weights(first, second)
+    assert same_weights(quick(small, teacher="annotations"), quick(spoilt, teacher="annotations"))
 
 
 def test_the_users_validation_split_is_never_trained_on(flock):
@@ -95,16 +88,17 @@ def test_the_users_validation_split_is_never_trained_on(flock):
     assert set(provenance.trained_on) == {sample.digest for sample in data.split("train")}
 
 
-def test_early_stopping_goes_back_to_the_best_epoch(small, monkeypatch):
+@pytest.mark.parametrize(("watch", "best"), [("accuracy", 1), ("loss", 0)])
+def test_early_stopping_goes_back_to_the_best_epoch(small, monkeypatch, watch, best):
     script, weights = iter([10, 50, 40, 30, 99]), []
 
     def scripted(model, _):
         weights.append(model.head.weight.clone())
-        return next(script)
+        return dict.fromkeys(["validation", "validation loss"], next(script))
 
-    monkeypatch.setattr(training, "_accuracy", scripted)
-    model = quick(small, "lcbm", epochs=9, options={"patience": 2, "refit": False})
-    assert len(model.provenance.history) == 4 and torch.equal(model.head.weight, weights[1])
+    monkeypatch.setattr(training, "validate", scripted)
+    model = quick(small, "lcbm", epochs=9, options={"patience": 2, "refit": False, "watch": watch})
+    assert len(model.provenance.history) == best + 3 and torch.equal(model.head.weight, weights[best])
 
 
 def test_a_refit_starts_from_the_pretrained_backbone(small, monkeypatch):

@@ -19,8 +19,8 @@ from concept_xai.data import Concept
 from concept_xai.evaluation import evaluate
 from concept_xai.examples import example_birds
 from concept_xai.lcbm import LCBM, LCBMOptions
+from concept_xai.lessons import Lesson
 from concept_xai.losses import keep_best, locality_loss
-from concept_xai.models import Lesson
 from concept_xai.photos import open_photo
 from concept_xai.sources import load_backbone
 from concept_xai.tiny_clip import tiny_clip

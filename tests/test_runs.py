@@ -10,14 +10,14 @@ from torch import nn
 
 import concept_xai as cx
 from concept_xai import runs
-from concept_xai.planning import METHODS
+from concept_xai.registry import METHODS
 
 STORED = Path(__file__).parent / "stored"
 
 
 @pytest.fixture
-def run(model, tmp_path):
-    model.save(tmp_path / "run")
+def run(focused, tmp_path):
+    focused.save(tmp_path / "run")
     return tmp_path / "run"
 
 
@@ -25,11 +25,11 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_a_run_of_format_1_still_gives_what_it_gave(method):
+@pytest.mark.parametrize("name", ["format-1/focused", "format-1/lcbm", *(f"format-2/{method}" for method in METHODS)])
+def test_a_stored_run_still_gives_what_it_gave(name):
     """The stored runs are never regenerated: they stand for those that users have."""
-    (expected,) = json.loads((STORED / f"format-1/{method}.json").read_text())
-    (record,) = cx.load(STORED / f"format-1/{method}").explain(STORED / "bird.png").records()
+    (expected,) = json.loads((STORED / f"{name}.json").read_text())
+    (record,) = cx.load(STORED / name).explain(STORED / "bird.png").records()
     assert record["prediction"] == expected["prediction"]
     assert record["logit"] == pytest.approx(expected["logit"], abs=1e-3)
     for now, then in zip(*(sorted(r["concepts"], key=lambda c: c["name"]) for r in (record, expected)), strict=True):
@@ -42,23 +42,23 @@ def test_a_run_is_two_files_without_paths(run):
     assert os.environ["CONCEPT_XAI_CACHE"] not in (run / "config.json").read_text()
 
 
-def test_overwriting_needs_consent_and_keeps_the_users_files(model, run):
+def test_overwriting_needs_consent_and_keeps_the_users_files(focused, run):
     (run / "notes.txt").write_text("mine")
     before = contents(run)
     with pytest.raises(cx.InputError, match="--overwrite"):
-        model.save(run)
-    model.save(run, overwrite=True)
+        focused.save(run)
+    focused.save(run, overwrite=True)
     assert contents(run) == before and os.listdir(run.parent) == ["run"]
 
 
-def test_a_folder_that_is_no_run_is_never_replaced(model, tmp_path):
+def test_a_folder_that_is_no_run_is_never_replaced(focused, tmp_path):
     (tmp_path / "config.json").write_text("{}")
     with pytest.raises(cx.InputError, match="not a run"):
-        model.save(tmp_path, overwrite=True)
+        focused.save(tmp_path, overwrite=True)
     assert contents(tmp_path) == {Path("config.json"): b"{}"}
 
 
-def test_a_full_disk_leaves_the_earlier_run(model, run, monkeypatch):
+def test_a_full_disk_leaves_the_earlier_run(focused, run, monkeypatch):
     def full(_, path):
         path.write_bytes(b"half")
         raise OSError(28, "No space left on device")
@@ -66,7 +66,7 @@ def test_a_full_disk_leaves_the_earlier_run(model, run, monkeypatch):
     before = contents(run.parent)
     monkeypatch.setattr(runs, "save_file", full)
     with pytest.raises(cx.InputError, match="No space left"):
-        model.save(run, overwrite=True)
+        focused.save(run, overwrite=True)
     assert contents(run.parent) == before
 
 
@@ -78,7 +78,7 @@ def test_a_cut_off_run_is_refused(run, name):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [('"concept_xai_format": 1', '"concept_xai_format": 99'), ('"version": 1', '"version": 99')]
+    ("old", "new"), [('"concept_xai_format": 2', '"concept_xai_format": 99'), ('"version": 1', '"version": 99')]
 )
 def test_a_newer_run_is_refused(run, old, new):
     (run / "config.json").write_text((run / "config.json").read_text().replace(old, new))

@@ -46,6 +46,7 @@ def _entrant(entry: str | Method, options: Mapping[str, object]) -> Entrant:
 def enter(methods: str | Sequence[str | Method] | None, options: Mapping[str, object]) -> list[Entrant]:
     "The rows for `methods`, which may be one text with commas. By default all registered methods enter."
     entries = [entry for entry in methods.split(",") if entry.strip()] if isinstance(methods, str) else methods
+    entries = [entries] if isinstance(entries, type) else entries
     entrants = {e.label: e for e in (_entrant(entry, options) for entry in (METHODS if entries is None else entries))}
     if not entrants:
         raise InputError(f"There is no method to compare. Choose from: {', '.join(METHODS)}.")

@@ -59,7 +59,8 @@ _PAGE = """<header><h1>{{ title }}</h1>
 <p>The photos, out of {{ gallery.photos }}, on which each concept scores highest. A concept with a place is lit and
 outlined there. {{ "{:.0%}".format(gallery.unplaced) }} of an average decision comes from terms that have no place in
 the image.</p>
-<p>To name a discovered concept: <code>concept-xai rename RUN "spatial 1=wheel"</code></p></header>
+{% if gallery.nameable %}<p>To name a discovered concept: <code>concept-xai rename RUN "spatial 1=wheel"</code></p>
+{% endif %}</header>
 <main>{% for name, examples in gallery.examples.items() %}<article><h2>{{ name }}</h2>
 <small>{{ "{:.1%}".format(gallery.shares[name]) }} of a decision
 {%- if examples[0].attention is none %}; global, with no place in the image{% endif %}</small>
@@ -76,6 +77,7 @@ class Gallery:
     shares: dict[str, float]  # of an average decision, from 0 to 1
     unplaced: float
     photos: int
+    nameable: bool  # whether any concept was discovered
 
     def html(self) -> str:
         "A page that needs no other file."
@@ -137,4 +139,10 @@ def top_examples(model: Model[Any], photos: Dataset | PathLike | Iterable[PathLi
         {model.concepts[k]: best[k] for k in order},
         {model.concepts[k]: shares[k].item() for k in order},
     )
-    return Gallery(examples, by_name, max(0, 1 - shares[:-1][some.has_map].sum().item()), len(samples))
+    return Gallery(
+        examples,
+        by_name,
+        max(0, 1 - shares[:-1][some.has_map].sum().item()),
+        len(samples),
+        any(concept.discovered for concept in model.vocabulary),
+    )

@@ -90,7 +90,10 @@ def test_the_sparsity_loss_is_the_entropy_over_k():
 
 def test_the_sparsity_loss_lowers_the_entropy(small):
     photos, settings = [sample.path for sample in small.split("test")], {"supervision": "none", "anchor_weight": 0}
-    models = (quick(small, **settings, global_concepts=0, epochs=60, learning_rate=0.01, sparsity_weight=weight) for weight in (0, 10))
+    models = (
+        quick(small, **settings, global_concepts=0, epochs=60, learning_rate=0.01, sparsity_weight=weight)
+        for weight in (0, 10)
+    )
     without, strong = (entropy(model.explain(photos).attention, axis=1).mean() for model in models)
     assert strong < without / 2
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import asdict
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -11,7 +12,8 @@ import pytest
 from PIL import ExifTags, Image
 
 import concept_xai as cx
-from concept_xai import fitting
+from concept_xai import cli, fitting
+from concept_xai.registry import BUILT_IN
 
 FIT = ["fit", "images", "--concepts", "concepts.csv", "--clicks", "clicks.csv", "--out", "run"]
 QUICK = [*FIT, "--backbone", "tiny-birds", "--epochs", "2"]
@@ -143,6 +145,13 @@ def test_the_demo_leaves_a_template_that_fits(tmp_path, command, monkeypatch):
     assert "--overwrite" in command("demo")[2]
     monkeypatch.chdir("demo")
     assert command(*QUICK, "--out", "mine")[0] == 0
+
+
+def test_the_help_and_the_manual_name_every_method_and_option():
+    manual = (Path(__file__).parents[1] / "docs/options.md").read_text(encoding="utf-8")
+    assert cli._METHODS.removesuffix(" or module:Class").split(", ") == [kind.method for kind in BUILT_IN]
+    for options in (kind.options_type for kind in BUILT_IN):
+        assert not [name for name in (*asdict(options()), *options.PRESETS) if f"`{name}`" not in manual]
 
 
 def test_help_imports_no_torch():

@@ -92,7 +92,8 @@ class HybridPCBM(PCBM):
 
     def __init__(self, backbone: Backbone, classes: Sequence[str], concepts: Sequence[Concept], options: HybridOptions):
         super().__init__(backbone, classes, concepts, options)
-        self.bypass = nn.Linear(backbone.width, len(classes))
+        with torch.random.fork_rng(devices=[]):  # so that a seed picks the same examples as for the plain model
+            self.bypass = nn.Linear(backbone.width, len(classes))
         for weight in self.bypass.parameters():
             nn.init.zeros_(weight)
 

@@ -72,10 +72,8 @@ class Side(nn.Module):
         "The logits (batch, classes), and the other terms of the loss."
         options, tokens = self.options, self.narrow(self.tokens(lesson.features))
         found = self.branch.forward(tokens)
-        losses, labels = (
-            {"sparsity": options.sparsity_weight * sparsity_loss(found.scores)},
-            torch.zeros_like(found.scores),
-        )
+        labels = torch.zeros_like(found.scores)
+        losses = {"sparsity": options.sparsity_weight * sparsity_loss(found.scores)}
         if self.named:
             labels[..., : len(self.named)] = _labels(lesson, self.named, None if self.is_global else options.spread)
             losses["explanation"] = options.explanation_weight * explanation_loss(found.scores, labels)

@@ -7,6 +7,7 @@ __all__ = ['compare']
 
 # %% ../nbs/77_comparing.ipynb #b34c7527
 import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -90,13 +91,13 @@ class _Contest:
         )
 
     def _best(self, entrant: Entrant, values: list[dict[str, object]], networks: Networks) -> dict[str, object]:
-        "By validation accuracy, and then by loss. A value that fails, as a rate can by diverging, just loses."
-        merits = [(-1.0, 0.0)] * len(values)
+        "By validation loss. A value that fails, as a rate can by diverging, just loses."
+        losses = [math.inf] * len(values)
         for index, change in enumerate(values):
             with suppress(InputError):
-                figures = self._fit(_trial, entrant, self.seeds[0], change, networks)
-                merits[index] = figures["validation"], -figures["validation loss"]
-        return values[merits.index(max(merits))]
+                loss = self._fit(_trial, entrant, self.seeds[0], change, networks)["validation loss"]
+                losses[index] = loss if math.isfinite(loss) else math.inf
+        return values[losses.index(min(losses))]
 
     def _plan(self, entrant: Entrant, seed: int, change: Mapping[str, object]) -> Plan:
         finetune = self.finetune and entrant.kind.can_finetune
@@ -115,8 +116,10 @@ class _Contest:
             with seeded(seed), quiet():
                 figures = work(plan, own)
             what = ", ".join([f"seed {seed}" if work is _test else "trial", *(f"{k}={v}" for k, v in change.items())])
-            split, key = ("test", "accuracy") if work is _test else ("validation", "validation")
-            log.info(f"{entrant.label} ({what}): {figures[key]:.1f}% on {split} photos.")
+            said = (
+                "{accuracy:.1f}% on test photos" if work is _test else "loss {validation loss:.3f} on validation photos"
+            )
+            log.info(f"{entrant.label} ({what}): {said.format(**figures)}.")
             return figures
 
         plan = self._plan(entrant, seed, change)

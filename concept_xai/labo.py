@@ -86,13 +86,13 @@ class LaBo(TextModel[LaBoOptions]):
 
     def prepare(self, course: Course) -> None:
         super().prepare(course)
-        proposed, options = (course.data.class_table == 1).to(self.texts.device), self.options
+        proposed, options = course.data.class_table == 1, self.options
         if options.chosen:
-            scores = course.collect(lambda features: self.read(features).scores)
+            scores = course.collect(lambda features: self.read(features).scores).cpu()
             members = F.one_hot(course.data.class_indices(course.training), len(self.classes)).to(scores)
             merits = options.discrimination * discriminability(scores.T @ F.normalize(members, p=1, dim=0))
             for row in proposed:
-                texts = F.normalize(self.texts[own := row.clone()])
+                texts = F.normalize(self.texts.cpu()[own := row.clone()])
                 row[own] = choose(merits[own], options.coverage * texts @ texts.T, options.chosen)
         self.kept.copy_(proposed.any(dim=0) | (not options.chosen))
         self.affinity.copy_(proposed)

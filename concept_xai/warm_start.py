@@ -29,7 +29,8 @@ class Narrow(nn.Module):
         if standardise:
             tokens = self.standardise.measure([tokens])(tokens)
         if self.basis is not None:
-            variances, axes = torch.linalg.eigh(tokens.double().T @ tokens.double() / len(tokens))  # ascending
+            exact = tokens.cpu().double()  # not every accelerator has double precision, or this solver
+            variances, axes = torch.linalg.eigh(exact.T @ exact / len(exact))  # ascending
             kept = self.basis.shape[1]
             self.basis.copy_(axes[:, -kept:] / (variances[-kept:].mean() + 1e-12).sqrt())
 

@@ -162,6 +162,7 @@ def test_the_real_birds_read_as_their_notes_say():
     data = cx.load_data(folder / "CUB_200_2011", concepts=folder / "concepts.csv", clicks=folder / "clicks-20.csv")
     assert repr(data) == "2889 photos (1500 train, 1389 test), 50 classes, 72 concepts"
     assert len({concept.name for concept in own.concepts}) == 312
+    assert own.unasked_concepts and not data.unasked_concepts
     assert len(set(data.concepts) & set(own.concepts)) > 60  # that table was made from these attributes
     clicked = [sample for sample in data.samples if sample.marks]
     assert len(clicked) == 20

@@ -68,7 +68,9 @@ def _for_latex(text: str) -> str:
     words = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "<": "textless", ">": "textgreater"}
     words |= {"|": "textbar", "±": "textpm"}
     table = {c: f"\\{word}{{}}" for c, word in words.items()} | {c: f"\\{c}" for c in "&%$#_{}"}
-    return " ".join(text.split()).translate(str.maketrans(table | {"-": "-{}", "[": "{[}", "/": "/\\allowbreak{}"}))
+    return " ".join(text.split()).translate(
+        str.maketrans(table | {"-": "-{}", "[": "{[}"} | {c: c + "\\allowbreak{}" for c in "/+="})
+    )
 
 # %% ../nbs/76_comparison.ipynb #0d5d634d
 _HEADER = ("Method", "Accuracy", "Pointing", "Swapped", "Centre", "Unplaced", "Concepts per class")
@@ -118,7 +120,7 @@ class Comparison:
     def latex(self) -> str:
         "A `tabular` and its notes, for a landscape page. It needs the package `array`."
         header, *body = (" & ".join(cells) + r" \\" for cells in self._table(_for_latex))
-        wrapped = [rf">{{\raggedright\arraybackslash}}p{{{cm}cm}}" for cm in (2.8, 1.2, 2.2, 3, 2.4, 3.8)]
+        wrapped = [rf">{{\raggedright\arraybackslash}}p{{{cm}cm}}" for cm in (2.8, 1.2, 2.9, 3.8, 2.4, 5.2)]
         columns = wrapped[0] + "r" * (len(FIGURES) - 1) + "".join(wrapped[1:])
         table = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"]
         notes = (rf"\par\smallskip\noindent {_for_latex(note)}" for note in self._notes())
@@ -127,15 +129,18 @@ class Comparison:
     def plot(self) -> Figure:
         "Accuracy, and pointing beside its controls."
         rows = [row for row in self.rows if row.fits]
-        figure = Figure(figsize=(9, 1.3 + 0.3 * len(rows)), layout="constrained")
+        names = [short(row.method, 48) for row in rows]
+        figure = Figure(figsize=(7.6 + 0.08 * max(map(len, names)), 1.3 + 0.3 * len(rows)), layout="constrained")
         left, right = figure.subplots(1, 2, sharey=True)
         _dots(left, rows, "accuracy", BLUE, "o")
         for name, colour, marker in (("centre", GREY, "|"), ("swapped", ORANGE, "x"), ("pointing", BLUE, "o")):
             _dots(right, rows, name, colour, marker, name if name == "pointing" else f"control: {name}")
         for y, row in enumerate(rows):
             if row.spread("pointing")[0] is None:
-                right.text(50, y, "not measured", color=GREY, fontsize=8, ha="center", va="center")
-        left.set_yticks(range(len(rows)), [short(row.method, 48) for row in rows], parse_math=False)
+                right.text(
+                    50, y, "not measured", color=GREY, fontsize=8, ha="center", va="center", backgroundcolor="white"
+                )
+        left.set_yticks(range(len(rows)), names, parse_math=False)
         left.set(xlabel="accuracy (%)", ylim=(len(rows) - 0.5, -0.5))
         right.set(xlabel="pointing (%)", xlim=(-2, 102))
         for axis in (left, right):

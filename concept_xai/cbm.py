@@ -32,6 +32,7 @@ class CBM(PooledModel[CBMOptions]):
     def outline(cls, data: Dataset, options: CBMOptions, offer: Offer) -> Outline:
         teacher = wants_guesses(data, offer)
         departures = {"a sparse head": options.mode != "joint", "labels guessed by the teacher": teacher}
+        departures |= {"standardised features": options.standardise, "AdamW for SGD": True}
         return Outline(require_concepts(data), teacher, truth=True, departures=those(departures))
 
     def losses(self, lesson: Lesson) -> dict[str, Tensor]:

@@ -89,7 +89,8 @@ class LabelFreeCBM(PooledModel[LabelFreeOptions]):
         departures = {
             f"the {offer.teacher} teacher in CLIP's place": offer.teacher != "clip",
             "concepts not filtered by their text": not options.sentence_model,
-            "validated on training photos": True,
+            "standardised features": options.standardise,
+            "validated on held-out training photos": True,
         }
         concepts = require_concepts(data)
         return Outline(concepts, True, clip="texts" if options.sentence_model else "", departures=those(departures))

@@ -70,6 +70,8 @@ class VLGCBM(PooledModel[VLGOptions]):
             f"the {offer.teacher} teacher in the detector's place": not published,
             f"fixed crops ({options.crops} a photo)": options.crops,
             "no crops": not options.crops,
+            "standardised features": options.standardise,
+            "a shorter schedule": options.epochs < 75,
         }
         if published:
             detection_files(Path(options.detections).expanduser(), data)

@@ -3,13 +3,19 @@ VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lab lint in-sync edit notebook
+.PHONY: demo test test-code test-notebooks lab lint in-sync edit notebook
 
 demo: $(READY)
 	$(BIN)/concept-xai demo --overwrite
 
+# The models are too small to gain from a second thread, so the two suites run side by side with one each.
 test: in-sync lint
+	OMP_NUM_THREADS=1 $(MAKE) -j 2 -k test-code test-notebooks
+
+test-code: $(READY)
 	$(BIN)/pytest
+
+test-notebooks: $(READY)
 	$(BIN)/nbdev_test --n_workers 0
 
 lab: $(READY)

@@ -34,15 +34,14 @@ def photos(birds):
     return [sample.path for sample in birds.split("test")[:6]]
 
 
-def _briefly(method, birds):
-    options = {"refit": False, "epochs": 3, "clip_model": tiny_clip()}
-    return cx.fit(birds, method, backbone="tiny-birds", options=options)
+def _briefly(method, birds, **options):
+    return cx.fit(birds, method, backbone="tiny-birds", epochs=3, options={"refit": False, **options})
 
 
 @pytest.fixture(scope="session", params=list(METHODS))
 def model(request, birds):
     """Every method, trained briefly on the generated birds."""
-    return _briefly(request.param, birds)
+    return _briefly(request.param, birds, clip_model=tiny_clip())
 
 
 @pytest.fixture(scope="session")

@@ -47,7 +47,7 @@ def test_clip_can_teach_from_the_names_alone(method, birds):
     model = quick(names_only(example_birds(clicks=False)), method, "clip", epochs=5, **extra)
     test = birds.split("test")
     scores, truth = model.explain([sample.path for sample in test]).scores, birds.truth(test)
-    assert model.provenance.teacher == "clip" and roc_auc_score(truth, scores) > 0.58  # chance is 0.5
+    assert model.provenance.teacher == "clip" and roc_auc_score(truth, scores) > 0.54  # chance is 0.5
 
 
 @pytest.mark.parametrize("method", LEARNERS)

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import nn
 
 import concept_xai as cx
-from concept_xai.clip import ClipTeacher
+from concept_xai.clip import Clip, ClipTeacher
 from concept_xai.data import Concept
 from concept_xai.features import cached_features, live_features
 from concept_xai.sources import load_backbone
@@ -93,12 +93,14 @@ def test_features_that_overflow_half_precision_are_refused(small, cache):
 
 def test_clip_crops_serve_new_concepts(small):
     def teacher(data):
-        return ClipTeacher(data, str(tiny_clip()), 56, 7, torch.device("cpu"))
+        return ClipTeacher(data, samples, clip, 56, 7)
 
-    samples = small.samples[:3]
-    scores = teacher(small).read(samples).scores(samples)
-    unread = teacher(replace(small, concepts=small.concepts[5:]))
-    torch.testing.assert_close(unread.scores(samples), scores[..., 5:])
+    samples, clip = small.samples[:3], Clip(str(tiny_clip()), torch.device("cpu"))
+    scores = teacher(small).scores(samples)
+    with clip.backbone.register_forward_hook(lambda *_: pytest.fail("the crops were read again")):
+        torch.testing.assert_close(
+            teacher(replace(small, concepts=small.concepts[5:])).scores(samples), scores[..., 5:]
+        )
     with pytest.raises(cx.InputError, match="longer than CLIP's 8 tokens"):
         teacher(replace(small, concepts=(Concept("b " * 7),)))
     teacher(replace(small, concepts=(Concept("a " * 6),)))

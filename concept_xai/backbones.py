@@ -11,6 +11,7 @@ import inspect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -93,6 +94,11 @@ class Origin:
     name: str
     library: str  # "timm", "transformers", "open_clip", "tiny" or "own"
     blueprint: dict[str, Any]
+
+    @property
+    def label(self) -> str:
+        "The name to show: for a folder, without the way to it."
+        return Path(self.name).resolve().name if Path(self.name).is_dir() else self.name
 
 
 def weights_digest(network: nn.Module) -> str:

@@ -78,12 +78,10 @@ class _Contest:
         values = trial_values(entrant, plan.options, self.trials if plan.validation else 1)
         best = self._best(entrant, values, networks) if len(values) > 1 else {}
         fits = [self._fit(_test, entrant, seed, best, networks) for seed in self.seeds]
-        name = networks.backbone.origin.name
-        backbone = Path(name).resolve().name if Path(name).is_dir() else name
         return Row(
             entrant.label,
             fits,
-            backbone=f"{backbone}, {'fine-tuned' if plan.finetune else 'frozen'}",
+            backbone=f"{networks.backbone.origin.label}, {'fine-tuned' if plan.finetune else 'frozen'}",
             supervision=supervision(plan),
             departures="; ".join(plan.outline.departures),
             tuned=", ".join(f"{name}={value}" for name, value in best.items()),

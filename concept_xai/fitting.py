@@ -161,7 +161,7 @@ def fit(
         networks = load_networks(plan, backbone, image_size, place)
         announce(plan)
         if plan.outline.clip == "backbone":
-            log.info(f"It scores with CLIP, so its backbone is {networks.backbone.origin.name}.")
+            log.info(f"It scores with CLIP, so its backbone is {networks.backbone.origin.label}.")
         model = learn(plan, course := make_course(plan, networks), networks.backbone)
         _report_unplaced(model, course)
     return model

@@ -21,7 +21,7 @@ from .comparison import Comparison, Row
 from .data import Dataset
 from .entrants import Entrant, enter, trial_values
 from .evaluation import score_explanations
-from .features import cached_features, live_features
+from .features import feature_source
 from concept_xai.fitting import (
     Networks,
     attempt,
@@ -51,7 +51,7 @@ def _trial(plan: Plan, networks: Networks) -> Figures:
 def _test(plan: Plan, networks: Networks) -> Figures:
     backbone, photos = networks.backbone, plan.data.split("test")
     model = learn(plan, make_course(plan, networks), backbone, report=False)
-    source = live_features(backbone) if plan.finetune else cached_features(backbone, photos)
+    source = feature_source(backbone, photos, plan.finetune)
     explanations = explain_samples(model, photos, source)
     first = next(explanations)
     result = score_explanations(chain([first], explanations), photos, plan.data)

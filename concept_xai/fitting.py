@@ -20,7 +20,7 @@ from .backbones import Backbone
 from .clicks import click_teacher
 from .clip import Clip, ClipTeacher
 from .data import Dataset
-from .features import cached_features, live_features
+from .features import cached_features, feature_source
 from .lessons import Course, NoTeacher
 from .messages import InputError, first_line, log
 from .models import Model, Provenance, explain_samples
@@ -79,7 +79,7 @@ def _teacher(plan: Plan, networks: Networks) -> Teacher:
 
 def make_course(plan: Plan, networks: Networks) -> Course:
     teacher, backbone = _teacher(plan, networks), networks.backbone
-    features = live_features(backbone) if plan.finetune else cached_features(backbone, plan.training + plan.validation)
+    features = feature_source(backbone, plan.training + plan.validation, plan.finetune)
     clip = networks.clip if plan.outline.clip else None
     data = replace(plan.data, samples=(*plan.training, *plan.validation))  # not even the names of test photos
     return Course(data, plan.training, plan.validation, features, teacher, plan.options.balance, plan.finetune, clip)

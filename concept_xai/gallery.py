@@ -22,7 +22,7 @@ from torch import Tensor
 
 from .data import Dataset, Sample
 from .explanation import decision_shares
-from .features import cached_features, live_features
+from .features import feature_source
 from .figures import panels
 from .geometry import Geometry
 from .messages import InputError, log
@@ -124,7 +124,7 @@ def top_examples(model: Model[Any], photos: Dataset | PathLike | Iterable[PathLi
         raise InputError(f"The count is {count}. Choose one from 1 to 50.")
     samples, backbone = list({sample.digest: sample for sample in _samples(photos)}.values()), model.backbone
     with evaluating(model):
-        source = live_features(backbone) if model.provenance.finetuned else cached_features(backbone, samples)
+        source = feature_source(backbone, samples, model.provenance.finetuned)
     best, shares = [list[Example]() for _ in model.concepts], torch.zeros(len(model.concepts) + 1)
     for some in explain_samples(model, samples, source):
         shares += decision_shares(some).sum(dim=0) / len(samples)

@@ -58,14 +58,17 @@ def concept_label(explanation: Explanation, concept: int) -> str:
     return "not: " * bool(absent) + name + " (global)" * bool(unplaced)
 
 
+def _concept_bars(explanation: Explanation, values: Tensor, concepts: list[int]) -> list[tuple[Bar, int]]:
+    "A bar for each of `concepts`, with its index, from the highest of `values` (concepts,) to the lowest."
+    ordered = sorted(concepts, key=lambda k: -values[k].item())
+    return [(Bar(concept_label(explanation, k), values[k].item(), k), k) for k in ordered]
+
+
 def contribution_bars(explanation: Explanation, count: int) -> list[Bar]:
     "The terms of the first image's highest logit: the `count` largest concepts, and then the rest."
     values, best = explanation.contributions()[0], int(explanation.predictions[0])
     largest = values.abs().argsort(descending=True)
-    bars = [
-        Bar(concept_label(explanation, k), values[k].item(), k)
-        for k in sorted(largest[:count].tolist(), key=lambda k: -values[k].item())
-    ]
+    bars = [bar for bar, _ in _concept_bars(explanation, values, largest[:count].tolist())]
     if len(rest := largest[count:]):
         bars.append(Bar(f"{len(rest)} more concept{'s' * (len(rest) > 1)}", values[rest].sum().item()))
     if residual := explanation.residual[0, best].item():
@@ -77,9 +80,7 @@ def placed_bars(explanation: Explanation, count: int) -> list[tuple[Bar, int]]:
     "The `count` largest of the first image's concepts that have a map, each with its index."
     values = explanation.contributions()[0]
     largest = [k for k in values.abs().argsort(descending=True).tolist() if explanation.has_map[k]][:count]
-    return [
-        (Bar(concept_label(explanation, k), values[k].item(), k), k) for k in sorted(largest, key=lambda k: -values[k])
-    ]
+    return _concept_bars(explanation, values, largest)
 
 # %% ../nbs/70_plots.ipynb #7459b3e4
 def plot_map(explanation: Explanation, concept: int, axis: Axes) -> None:

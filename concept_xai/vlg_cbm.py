@@ -19,7 +19,7 @@ from torch import Tensor
 from .data import Box, Dataset, Sample
 from .detections import Detection, Detections, detect, detection_files, read_detections
 from .families import PooledModel, PooledOptions
-from .features import cached_features
+from .features import feature_source
 from .lessons import Course, Lesson
 from .messages import InputError, log
 from .models import Offer, Outline, require_concepts, those
@@ -92,7 +92,7 @@ class VLGCBM(PooledModel[VLGOptions]):
         log.info(f"Kept the {int(self.kept.sum())} of {len(self.kept)} concepts that were detected.")
         self._crops = {sample.name: crops_of(sample, self._found[sample.name], options.crops) for sample in photos}
         crops = [crop for some in self._crops.values() for crop in some]
-        self._source = course.features if course.finetune else cached_features(self.backbone, crops)
+        self._source = feature_source(self.backbone, crops, course.finetune)
 
     def losses(self, lesson: Lesson) -> dict[str, Tensor]:
         shown, scores = list(lesson.samples), self.score(lesson.features)

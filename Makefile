@@ -27,13 +27,13 @@ lint: $(READY)
 
 # Exporting and cleaning must change nothing: the notebooks and the package agree.
 in-sync: $(READY)
-	@sums() { cksum nbs/*.ipynb concept_xai/*.py; }; before=$$(sums); \
+	@sums() { cksum nbs/*.ipynb nbs/*/*.ipynb concept_xai/*.py concept_xai/*/*.py; }; before=$$(sums); \
 	$(BIN)/nbdev_export && $(BIN)/nbdev_clean && test "$$before" = "$$(sums)" || \
 	{ echo "The notebooks and the package disagreed. They were exported again: commit the result."; exit 1; }
 
 # make edit NB=03_geometry, change scratch/03_geometry.py, then make notebook NB=03_geometry
 edit: $(READY)
-	mkdir -p scratch
+	mkdir -p $(dir scratch/$(NB))
 	$(BIN)/jupytext --to py:percent --output scratch/$(NB).py nbs/$(NB).ipynb
 
 notebook: $(READY)

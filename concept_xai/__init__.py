@@ -6,7 +6,7 @@ The names in `__all__` are the public interface. The modules are there to be rea
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ConceptMaps",
     "ConceptModel",
@@ -15,6 +15,7 @@ __all__ = [
     "Explanation",
     "Geometry",
     "InputError",
+    "audit",
     "check_method",
     "compare",
     "fit",
@@ -22,9 +23,12 @@ __all__ = [
     "load_data",
     "register",
     "top_examples",
+    "wrap",
 ]
 
 if TYPE_CHECKING:
+    from .auditing.audits import audit
+    from .auditing.wrapping import wrap
     from .bottleneck import ConceptModel, ConceptOptions
     from .comparing import compare
     from .contract import check_method
@@ -47,6 +51,7 @@ _MODULES = {
     "Explanation": "explanation",
     "Geometry": "geometry",
     "InputError": "messages",
+    "audit": "auditing.audits",
     "check_method": "contract",
     "compare": "comparing",
     "fit": "fitting",
@@ -54,6 +59,7 @@ _MODULES = {
     "load_data": "loading",
     "register": "registry",
     "top_examples": "gallery",
+    "wrap": "auditing.wrapping",
 }
 
 

@@ -7,6 +7,7 @@ __all__ = ['main']
 
 # %% ../nbs/79_cli.ipynb #aa3d99d1
 import argparse
+import json
 import os
 import shlex
 import sys
@@ -83,6 +84,24 @@ def _explain(arguments: argparse.Namespace) -> None:
         raise InputError(f"{complaint}\nMend or remove them." + " The others were explained." * bool(readable))
 
 # %% ../nbs/79_cli.ipynb #c2c28f47
+def _audit(arguments: argparse.Namespace) -> None:
+    from concept_xai import audit
+    from concept_xai.loading import read_data
+    from concept_xai.storage import write_text
+    from concept_xai.writing import check_outputs
+
+    tables = _pick(arguments, _TABLES)
+    check_outputs(arguments.json, arguments.html, [arguments.data, *(t for t in tables.values() if isinstance(t, str))])
+    model = _open(arguments)
+    data = read_data(arguments.data, **tables, stored=tuple(c for c in model.vocabulary if not c.discovered))
+    result = audit(model, data, **_pick(arguments, "by sample training_sample square top seed"))
+    if arguments.json:
+        write_text(arguments.json, json.dumps(result.record(), indent=1, allow_nan=False) + "\n")
+    if arguments.html:
+        write_text(arguments.html, result.html())
+    log.info("".join(f"Wrote {path}.\n" for path in (arguments.json, arguments.html) if path) + repr(result))
+
+
 def _examples(arguments: argparse.Namespace) -> None:
     from concept_xai import top_examples
     from concept_xai.storage import write_text
@@ -117,13 +136,19 @@ def _setting(text: str) -> tuple[str, str]:
     return name.strip(), value
 
 
-def _fit_arguments(parser: argparse.ArgumentParser) -> None:
+def _data_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", help="CLASS/*.jpg, train|val|test/CLASS/*.jpg, a CSV of image,class, or CUB")
     add("--concepts", metavar="FILE", help="one concept a line, or a CSV with concept and optionally class and part")
-    add("--clicks", metavar="CSV", help="image,part,x,y for about 20 training photos")
+    add("--clicks", metavar="CSV", help="image,part,x,y: where the parts are on some photos")
     add("--regions", metavar="CSV", help="image,part and either x1,y1,x2,y2 or mask")
     add("--labels", metavar="CSV", help="image,concept,present")
+    add("--skip-unreadable", action="store_true", help="go on without photos that cannot be read")
+
+
+def _fit_arguments(parser: argparse.ArgumentParser) -> None:
+    _data_arguments(parser)
+    add = parser.add_argument
     add("--teacher", metavar="T", help="clip, clicks or annotations (default: what the tables allow)")
     add(
         "--backbone",
@@ -143,7 +168,6 @@ def _fit_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="an option of a method",
     )
-    add("--skip-unreadable", action="store_true", help="go on without photos that cannot be read")
 
 # %% ../nbs/79_cli.ipynb #309ee7ee
 _METHODS = (
@@ -163,12 +187,29 @@ def _compare_arguments(parser: argparse.ArgumentParser) -> None:
     _fit_arguments(parser)
 
 
+def _audit_arguments(parser: argparse.ArgumentParser) -> None:
+    _data_arguments(parser)
+    add = parser.add_argument
+    add("--by", metavar="COLUMN", action="append", help="break the figures down by a column of the image list")
+    add("--json", metavar="FILE", type=Path, help="write every figure, control, curve and breakdown")
+    add("--html", metavar="FILE", type=Path, help="write a page")
+    add("--sample", metavar="N", type=int, help="photos to edit and explain again; 0 for none (default: 100)")
+    add("--training-sample", metavar="N", type=int, help="training photos for the fitted controls (default: 3000)")
+    add("--square", metavar="N", type=int, help="let a square of N px in 224 around a point stand in for its box")
+    add("--top", metavar="N", type=int, help="concepts whose precision and recall are scored (default: 10)")
+    add("--seed", metavar="N", type=int, help="of the samples and the intervals (default: 0)")
+
+
 def _run_arguments(
-    explain: argparse.ArgumentParser, examples: argparse.ArgumentParser, rename: argparse.ArgumentParser
+    explain: argparse.ArgumentParser,
+    audit: argparse.ArgumentParser,
+    examples: argparse.ArgumentParser,
+    rename: argparse.ArgumentParser,
 ) -> None:
-    for child in (explain, examples, rename):
+    for child in (explain, audit, examples, rename):
         child.add_argument("run", metavar="RUN", help="a folder that fit wrote")
         child.add_argument("--method", metavar="module:Class", help="for a run of your own method, its code")
+    _audit_arguments(audit)
     for child in (explain, examples):
         child.add_argument("photos", metavar="IMAGE_OR_FOLDER", type=Path, nargs="+")
     explain.add_argument("--json", metavar="FILE", type=Path, help="write every concept's score, contribution and peak")
@@ -202,12 +243,13 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument("--method", metavar="M", help=f"{_METHODS} (default: {_CHOICE})")
     _fit_arguments(fit)
     explain = command("explain", _explain, "classify photos with a run, and say why")
+    audit = command("audit", _audit, "measure whether a run can be believed, on photos that did not teach it")
     examples = command("examples", _examples, "show each concept of a run on the photos where it scores highest")
     rename = command("rename", _rename, "name the concepts that a run discovered")
-    _run_arguments(explain, examples, rename)
+    _run_arguments(explain, audit, examples, rename)
     compare = command("compare", _compare, "fit and test several methods, and write a table and a plot")
     _compare_arguments(compare)
-    for child in (fit, explain, examples, compare):
+    for child in (fit, explain, audit, examples, compare):
         child.add_argument("--device", metavar="D", help="such as cpu or cuda:0 (default: the best there is)")
     for child in (demo, fit):
         child.add_argument("--overwrite", action="store_true", help="replace an earlier one in the same folder")

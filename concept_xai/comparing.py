@@ -21,6 +21,7 @@ from .comparison import Comparison, Row
 from .data import Dataset
 from .entrants import Entrant, enter, trial_values
 from .evaluation import score_explanations
+from .explanation import count_concepts
 from .features import feature_source
 from concept_xai.fitting import (
     Networks,
@@ -33,6 +34,7 @@ from concept_xai.fitting import (
     seeded,
     short_options,
 )
+from .intervals import group_numbers
 from .ledger import Figures, Ledger, settings_of
 from .messages import InputError, log, quiet
 from .models import explain_samples
@@ -55,9 +57,7 @@ def _test(plan: Plan, networks: Networks) -> Figures:
     explanations = explain_samples(model, photos, source)
     first = next(explanations)
     result = score_explanations(chain([first], explanations), photos, plan.data)
-    used = (first.weights if first.evidence is None else first.weights.any(dim=-1)) != 0
-    per_class = used.expand(len(first.classes), len(first.concepts)).sum().item() / len(first.classes)
-    return {**asdict(result), "concepts_per_class": per_class}
+    return {**asdict(result), "concepts_per_class": count_concepts(first)}
 
 # %% ../nbs/77_comparing.ipynb #8dfa3b13
 @dataclass(frozen=True)
@@ -183,7 +183,7 @@ def compare(
             log.info(f"{entrant.label} cannot run: {rows[-1].needs}")
     if not any(row.fits for row in rows):
         raise InputError(f"No method could run. For {rows[0].method}: {rows[0].needs}")
-    comparison = Comparison(rows, len(data.split("test")))
+    comparison = Comparison(rows, len(data.split("test")), group_numbers(data.split("test")).tolist())
     if folder:
         comparison.save(folder)
         log.info(

@@ -63,6 +63,7 @@ class Dataset:
     samples: tuple[Sample, ...]
     concepts: tuple[Concept, ...] = ()
     unasked_concepts: bool = False  # the concepts came with a published data set, and the user gave no table
+    drawn_test: bool = False  # the user named no test split, so we drew one
 
     def split(self, *names: str) -> list[Sample]:
         "The photos of the named splits."

@@ -38,18 +38,20 @@ def chart(width: float = 6, height: float = 2.6) -> tuple[Figure, Axes]:
 @dataclass(frozen=True, repr=False)
 class _Kept:
     path: Path
+    name: str
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         kind = "image/png" if self.path.suffix == ".png" else "image/jpeg"
-        return {kind: base64.b64encode(self.path.read_bytes()).decode(), "text/plain": f"figures/{self.path.name}"}
+        return {kind: base64.b64encode(self.path.read_bytes()).decode(), "text/plain": f"figures/{self.name}"}
 
 
 def keep(figure: Figure, name: str) -> _Kept:
-    "Save `figure` as `figures/name` from a notebook in `nbs/`, and show it there."
-    path = Path("..", "figures", name).resolve()
+    "Save `figure` as `figures/name` from a notebook in or under `nbs/`, and show it there."
+    path = next(folder for folder in Path.cwd().parents if (folder / "nbs").is_dir()) / "figures" / name
+    path.parent.mkdir(parents=True, exist_ok=True)
     settings = {"quality": 82, "optimize": True} if path.suffix == ".jpg" else {}
     figure.savefig(path, dpi=100, pil_kwargs=settings)
-    return _Kept(path)
+    return _Kept(path, name)
 
 
 def show_grid(axis: Axes, values: object, title: str) -> None:

@@ -89,7 +89,7 @@ class LCBM(ConceptModel[LCBMOptions]):
 
     def losses(self, lesson: Lesson) -> dict[str, Tensor]:
         options, found = self.options, self.read(lesson.features)
-        similarity = self._similarity(lesson.features)  # (batch, positions, concepts)
+        similarity = self.similarity(lesson.features)  # (batch, positions, concepts)
         k1, k2 = min(options.k1, len(self.concepts)), min(options.k2, len(self.concepts))
         shortlist = lesson.teacher.scores(lesson.samples).to(similarity.device).topk(k1, dim=-1).indices
         kept = keep_best(similarity, shortlist, k2)
@@ -104,8 +104,9 @@ class LCBM(ConceptModel[LCBMOptions]):
     def prototype_similarity(self, images: Photos) -> Tensor:
         "The cosine of each position with each concept's prototype, (images, concepts, rows, columns)."
         with evaluating(self):
-            similarity = torch.cat([self._similarity(features).cpu() for _, features in read_photos(self, images)])
+            similarity = torch.cat([self.similarity(features).cpu() for _, features in read_photos(self, images)])
         return torch.unflatten(similarity.transpose(1, 2), 2, (self.backbone.cells, self.backbone.cells))
 
-    def _similarity(self, features: Features) -> Tensor:
+    def similarity(self, features: Features) -> Tensor:
+        "M0, (batch, positions, concepts)."
         return self.prototypes.similarity(self.standardise(features.grid.flatten(1, 2)))

@@ -52,11 +52,11 @@ if not log.handlers:
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
-    "No notes inside the block. Warnings and progress bars go on."
+def quiet(level: int = logging.WARNING) -> Iterator[None]:
+    "No messages below `level` inside the block. Progress bars go on."
 
     def matters(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.WARNING
+        return record.levelno >= level
 
     log.addFilter(matters)
     try:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Offer', 'Outline', 'Provenance', 'those', 'wants_guesses', 'require_concepts', 'Account', 'evaluating', 'Model',
-           'read_photos', 'explain_samples']
+           'listed', 'names_of', 'read_photos', 'explain_features', 'explain_samples']
 
 # %% ../nbs/36_models.ipynb #105feba1
 import os
@@ -156,7 +156,7 @@ class Model(nn.Module, ABC, Generic[_Options]):
 
     def explain(self, images: Photos) -> Explanation:
         "Explain one or more paths, PIL images or (3, height, width) tensors, in one forward pass each."
-        return _explain(self, photos := _listed(images), read_photos(self, photos))
+        return _explain(self, photos := listed(images), read_photos(self, photos))
 
     def rename(self, names: Mapping[str, str]) -> None:
         "Give discovered concepts new names, as in {'spatial 3': 'wheel'}. `save` keeps them."
@@ -187,7 +187,8 @@ def _renamed(concepts: tuple[Concept, ...], names: Mapping[str, str]) -> tuple[C
     return renamed
 
 # %% ../nbs/36_models.ipynb #6b983bfb
-def _listed(images: Photos) -> list[Photo]:
+def listed(images: Photos) -> list[Photo]:
+    "One photo, a batch or any collection, as a list."
     if isinstance(images, Tensor):
         return list(images) if images.ndim == 4 and len(images) else [images]
     if isinstance(images, str | os.PathLike) or not isinstance(images, Iterable):
@@ -198,13 +199,17 @@ def _listed(images: Photos) -> list[Photo]:
     return photos
 
 
+def names_of(photos: Sequence[Photo]) -> list[str]:
+    return [os.fspath(p) if isinstance(p, str | os.PathLike) else f"image {i}" for i, p in enumerate(photos)]
+
+
 _Readings = Iterator[tuple[list[Geometry], Features]]
 
 
 def read_photos(model: Model[Any], images: Photos) -> _Readings:
     "The geometry and the features of `images`, batch by batch. Go through it while `evaluating`."
     view = model.backbone.view
-    for batch in progress(batches(_listed(images), 16), "Explaining"):
+    for batch in progress(batches(listed(images), 16), "Explaining"):
         geometry, pixels = [], []
         for photo in map(open_photo, batch):  # one full-size photo in memory at a time
             geometry.append(Geometry(photo.size, view.size))
@@ -212,14 +217,20 @@ def read_photos(model: Model[Any], images: Photos) -> _Readings:
         yield geometry, model.backbone(torch.cat(pixels).to(model.backbone.device))
 
 
+def explain_features(model: Model[Any], samples: Sequence[Sample], features: Features) -> Explanation:
+    "The explanation of `samples`, whose `features` are at hand."
+    geometry = [Geometry(sample.size, model.backbone.view.size) for sample in samples]
+    return _explain(model, [sample.path for sample in samples], iter([(geometry, features)]))
+
+
 def explain_samples(model: Model[Any], samples: Sequence[Sample], source: FeatureSource) -> Iterator[Explanation]:
     "Explanations of a few `samples` at a time, with the features that `source` gives."
-    size = model.backbone.view.size
     for batch in progress(batches(samples, 32), "Explaining"):
-        readings = (([Geometry(sample.size, size) for sample in run], source(run)) for run in [batch])
-        yield _explain(model, [sample.path for sample in batch], readings)
+        with evaluating(model):
+            features = source(batch)
+        yield explain_features(model, batch, features)
 
-# %% ../nbs/36_models.ipynb #246a5a87
+
 def _explain(model: Model[Any], photos: list[Photo], readings: _Readings) -> Explanation:
     cells, held, geometry = model.backbone.cells, dict[str, Tensor](), list[Geometry]()
     with evaluating(model):
@@ -238,7 +249,7 @@ def _explain(model: Model[Any], photos: list[Photo], readings: _Readings) -> Exp
         classes=list(model.classes),
         concepts=list(model.concepts),
         parts=[concept.part for concept in model.vocabulary],
-        images=[os.fspath(p) if isinstance(p, str | os.PathLike) else f"image {i}" for i, p in enumerate(photos)],
+        images=names_of(photos),
         photos=photos,
         geometry=geometry,
         **shared,

@@ -31,14 +31,16 @@ def gather_photos(places: Sequence[Path]) -> list[Path]:
     return photos
 
 
-def check_outputs(json_path: Path | None, html_path: Path | None) -> None:
-    "Refuse places that cannot be written, or whose loss would hurt: a photo, or a file of a run."
+def check_outputs(json_path: Path | None, html_path: Path | None, inputs: Sequence[str] = ()) -> None:
+    "Refuse places that cannot be written, or whose loss would hurt: a photo, a file of a run, or one of the `inputs`."
     if json_path and html_path and json_path.resolve() == html_path.resolve():
         raise InputError(f"--json and --html both name {json_path}. Give each its own file.")
     for path in filter(None, (json_path, html_path)):
         in_run = path.name in ("config.json", "model.safetensors") and path.with_name("model.safetensors").exists()
         if path.is_dir() or in_run or is_photo(path):
             raise InputError(f"{path} is a folder, a photo or part of a run. Name a .json or .html file to write.")
+        if path.resolve() in {Path(name).expanduser().resolve() for name in inputs}:
+            raise InputError(f"{path} is one of the tables to read. Name another file to write.")
         check_writable(path)
 
 # %% ../nbs/72_writing.ipynb #00c40747

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from PIL import Image
+from scipy.stats import binomtest
 from torch import nn
 
 import concept_xai as cx
@@ -18,6 +19,7 @@ from concept_xai.comparison import FIGURES, Comparison, Row
 from concept_xai.evaluation import evaluate
 from concept_xai.focused import Focused
 from concept_xai.ledger import code_digest
+from concept_xai.storage import digest_of
 from concept_xai.tiny_clip import tiny_clip
 
 QUICK = {"backbone": "tiny-birds", "epochs": 2, "seeds": 1, "trials": 1, "out": "table"}
@@ -322,4 +324,38 @@ def test_a_stored_fit_is_plain_versioned_json(small):
     cx.compare(small, "black-box", **QUICK)
     (path,) = Path("table/fits").iterdir()
     stored = json.loads(path.read_text(), parse_constant=pytest.fail)
-    assert (stored["concept_xai_fit"], stored["settings"]["seed"], stored["figures"]["pointing"]) == (1, 0, None)
+    assert (stored["concept_xai_fit"], stored["settings"]["seed"], stored["figures"]["pointing"]) == (2, 0, None)
+
+
+def test_each_row_is_tested_against_the_first_photo_by_photo(small):
+    settings = {"backbone": "tiny-birds", "epochs": 2, "options": {"refit": False}}
+    first, second = cx.compare(small, "black-box,lcbm", seeds=1, trials=1, **settings).records()
+    test, right = small.split("test"), []
+    for method in ("black-box", "lcbm"):
+        found = cx.fit(small, method, **settings).explain([sample.path for sample in test])
+        right.append(found.predictions == small.class_indices(test))
+    wins, apart = int((right[1] & ~right[0]).sum()), int((right[1] ^ right[0]).sum())
+    assert (first["versus"], first["accuracy_p"], second["versus"], second["pointing_p"]) == (
+        "",
+        None,
+        "black-box",
+        None,
+    )
+    assert second["accuracy_p"] == pytest.approx(binomtest(wins, apart).pvalue)
+    assert second["accuracy_difference"] == pytest.approx(second["accuracy"] - first["accuracy"])
+
+
+def test_fits_of_format_1_are_reused_without_a_paired_test(small):
+    before = cx.compare(small, "black-box,focused", **QUICK)
+    assert (
+        cx.compare(small, "black-box,focused", **QUICK).csv() == before.csv() and "photo by photo" in before.markdown()
+    )
+    for path in Path("table/fits").iterdir():
+        stored = json.loads(path.read_text())
+        assert path.stem == digest_of(1, stored["settings"]) and stored["settings"]["library"] == "0.2.0"
+        path.write_text(
+            json.dumps({"concept_xai_fit": 1, "settings": stored["settings"], "figures": stored["figures"]})
+        )
+    after = cx.compare(small, "black-box,focused", **QUICK)
+    assert [row["accuracy"] for row in after.records()] == [row["accuracy"] for row in before.records()]
+    assert "No paired test for focused" in after.markdown()

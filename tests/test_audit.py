@@ -1,0 +1,334 @@
+"""The audit on planted models, whose faults are known, and on trained ones."""
+
+import json
+import math
+from dataclasses import replace
+from functools import cache
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch import nn
+
+import concept_xai as cx
+from concept_xai.auditing.measures import KINDS
+from concept_xai.auditing.planted import READERS, planted, tiles
+from concept_xai.backbones import Backbone
+from concept_xai.birds import CONCEPTS, Bird
+from concept_xai.data import Concept, Mark
+from concept_xai.evaluation import evaluate
+from concept_xai.flock import make_species
+
+QUICK = {"sample": 0, "training_sample": 0}
+
+
+@cache
+def audited(name):
+    return cx.audit(planted(name), tiles(), sample=30, training_sample=0)
+
+
+def figure(result, name):
+    metric = result.metrics[name]
+    return metric.value, {key: control.value for key, control in metric.controls.items()}
+
+
+def changed(data, change):
+    return replace(data, samples=tuple(replace(sample, **change(sample)) for sample in data.samples))
+
+
+def altered(model, **changes):
+    """A model whose explanations have some fields changed by functions of the explanation."""
+
+    def explain(images):
+        found = model.explain(images)
+        return replace(found, **{name: change(found) for name, change in changes.items()})
+
+    return SimpleNamespace(explain=explain)
+
+
+@pytest.mark.parametrize(
+    ("name", "faults", "words"),
+    [
+        ("perfect", set(), "depend on their part"),
+        ("points at the centre", {"maps"}, "point at the centre"),
+        ("flat maps", {"maps"}, "are flat"),
+        ("recites the class", {"concepts", "parts"}, "reads the concepts off the class"),
+        ("reads the background", {"concepts", "maps", "parts", "background"}, "reads the class from the background"),
+        ("names the largest class", {"classes", "confidence", "decision", "concepts", "parts"}, "the largest class"),
+    ],
+)
+def test_planted_models_get_their_verdict(name, faults, words):
+    verdict = audited(name).verdict
+    assert {finding.topic: finding.trust for finding in verdict if finding.trust != "yes"} == dict.fromkeys(
+        faults, "no"
+    )
+    assert any(words in finding.text for finding in verdict if finding.trust == "no" or not faults)
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_every_figure_is_a_number_inside_its_interval_or_is_listed(name):
+    record = json.loads(json.dumps(audited(name).record(), allow_nan=False))
+    assert set(KINDS) == {*record["metrics"], *record["skipped"]} - {"black_box"}
+    assert not set(record["metrics"]) & set(record["skipped"])
+    assert all(need.startswith("needs ") for need in record["skipped"].values())
+    for metric in record["metrics"].values():
+        assert metric["low"] <= metric["value"] <= metric["high"] and metric["n"] > 0
+        assert all(low <= metric["controls"][key] <= high for key, (low, high) in metric["control_intervals"].items())
+
+
+def test_the_perfect_model_has_perfect_figures():
+    result = audited("perfect")
+    whole = (
+        "accuracy precision recall_by_score concept_auroc exceptions pointing inclusion cpgp_accuracy peaks_on_object"
+    )
+    assert {result.metrics[name].value for name in whole.split()} == {100}
+    assert (
+        result.metrics["miou"].value > 80 and result.metrics["rep"].value > 85 and result.metrics["cpgp_auc"].value > 99
+    )
+    assert result.metrics["mask_area"].value == pytest.approx(100 * 12**2 / 64**2, abs=0.4)
+    assert figure(result, "precision")[1]["random"] == pytest.approx(25)
+    assert figure(result, "deletion_ratio") == (pytest.approx(0, abs=1), {"far_part": pytest.approx(100)})
+    assert figure(result, "recolouring") == (pytest.approx(1, abs=0.01), {"far_part": 0})
+    assert result.metrics["deletion_difference"].n == 30 and result.metrics["pointing"].n == 80
+
+
+def test_flat_maps_hit_nothing():
+    names = "pointing inclusion miou rep mask_area cpgp_accuracy"
+    assert {audited("flat maps").metrics[name].value for name in names.split()} == {0}
+    assert audited("flat maps").metrics["cpgp_auc"].value == 50
+
+
+def test_a_model_that_is_a_control_scores_as_that_control():
+    for name in ("inclusion", "miou", "rep", "mask_area", "cpgp_accuracy", "cpgp_auc"):
+        value, controls = figure(audited("points at the centre"), name)
+        assert value == pytest.approx(controls["centre"]) == pytest.approx(controls["swapped"])
+    for name in ("precision", "recall", "concept_auroc", "concept_balanced_accuracy", "exceptions"):
+        value, controls = figure(audited("recites the class"), name)
+        assert value == pytest.approx(controls["from_class"])
+    assert figure(audited("names the largest class"), "accuracy") == (40, {"majority": 40})
+    assert audited("names the largest class").metrics["balanced_accuracy"].value == 25
+
+
+def test_the_table_is_said_to_flatter_and_deletion_still_finds_the_reciter():
+    result = cx.audit(planted("recites the class"), tiles(("concepts", "regions")), sample=30, training_sample=0)
+    assert result.metrics["precision"].value == 100 and "flatters" in result.metrics["precision"].note
+    trust = {finding.topic: finding.trust for finding in result.verdict}
+    assert (trust["concepts"], trust["parts"]) == ("partly", "no")
+
+
+def test_without_annotations_the_centre_and_flat_maps_are_still_caught():
+    for name in ("points at the centre", "flat maps"):
+        result = cx.audit(planted(name), tiles(()), training_sample=0)
+        assert {"accuracy", "ece", "c_deletion"} <= set(result.metrics) and "--clicks" in result.skipped["pointing"]
+        assert [finding.topic for finding in result.verdict if finding.trust == "no"] == ["maps"]
+
+
+def test_correcting_every_concept_mends_a_noisy_model():
+    def noisy(pixels):
+        scores = READERS["perfect"](pixels)[0]
+        return scores + 12 * torch.randn(scores.shape, generator=chance)
+
+    chance, perfect = torch.Generator().manual_seed(0), planted("perfect")
+    model = cx.wrap(
+        noisy,
+        perfect.head,
+        classes=perfect.classes,
+        concepts=perfect.vocabulary,
+        size=64,
+        embed=lambda x: x.mean(dim=(2, 3)),
+    )
+    result = cx.audit(model, tiles(), sample=0)
+    value, controls = figure(result, "corrected_accuracy")
+    assert value > 95 and controls["uncorrected"] == result.metrics["accuracy"].value < 80
+    assert figure(result, "accuracy")[1]["black_box"] > 90 and result.metrics["concepts_per_class"].value == 3
+    assert "random_concepts" in result.metrics["accuracy_at_5"].controls
+    assert result.skipped["pointing"] == "needs a model with maps"
+
+
+def test_prototypes_are_scored_through_their_hook():
+    def with_prototypes(name):
+        model = planted(name)
+        hooked = SimpleNamespace(explain=model.explain, prototype_similarity=lambda x: model.explain(x).attention)
+        return cx.audit(hooked, tiles(), **QUICK)
+
+    perfect, flat = with_prototypes("perfect"), with_prototypes("flat maps")
+    assert perfect.metrics["match_rank"].value == perfect.metrics["patch_alignment"].value == 100
+    assert perfect.metrics["match_rank"].beats("swapped") and flat.metrics["match_rank"].value == 0
+
+
+def test_a_point_gives_no_box_unless_a_square_is_asked_for():
+    def centres(sample):
+        return {"marks": tuple(Mark(m.part, point=(m.box[0] + 6, m.box[1] + 6)) for m in sample.marks)}
+
+    data, model = changed(tiles(), centres), planted("perfect")
+    assert "needs a box" in cx.audit(model, data, **QUICK).skipped["miou"]
+    squared = cx.audit(model, data, square=42, **QUICK).metrics["miou"]  # 12 of 64 pixels
+    assert squared.value == pytest.approx(audited("perfect").metrics["miou"].value) and "42 px" in squared.note
+
+
+def test_where_all_concepts_share_a_part_the_photos_swap():
+    def only_top(sample):
+        return {"marks": sample.marks[:1]}
+
+    data = changed(tiles(), only_top)
+    data = replace(data, concepts=tuple(c if c.part == "top" else replace(c, part=None) for c in data.concepts))
+    result = cx.audit(planted("recites the class"), data, sample=12, training_sample=0)
+    for name in ("pointing", "inclusion", "cpgp_accuracy"):
+        assert result.metrics[name].value == 100 and result.metrics[name].controls["swapped"].value < 60
+    assert "far_part" in result.metrics["deletion_difference"].controls
+
+
+def test_the_worst_concept_and_the_worse_site_come_to_light():
+    def spoil(found):
+        attention = found.attention.clone()
+        attention[:, 5] = attention[:, 5].roll(8, dims=-1)
+        attention[[int(name[-7:-4]) % 2 == 1 for name in found.images]] = 0  # the site in the south
+        return attention
+
+    result = cx.audit(altered(planted("perfect"), attention=spoil), tiles(), by="Site", **QUICK)
+    pointing = [row["pointing"].value for row in result.concepts.values()]
+    assert next(iter(result.concepts)) == "green middle" and pointing == sorted(pointing)
+    north, south = (result.by["Site"][site] for site in ("north", "south"))
+    assert north["pointing"].value > 75 and south["pointing"].value == 0 and south["accuracy"].n == 40
+    assert result.verdict[-1].trust == "partly" and "0% for 'south'" in result.verdict[-1].text
+
+
+def test_intervals_are_over_groups():
+    model = planted("names the largest class")
+    grouped = cx.audit(model, changed(tiles(), lambda s: {"group": s.split + s.class_name}), by="class", **QUICK)
+    wide, narrow = grouped.metrics["accuracy"], audited("names the largest class").metrics["accuracy"]
+    assert wide.high - wide.low > 2 * (narrow.high - narrow.low) and "only 4 groups" in grouped.verdict[-1].text
+    assert grouped.record()["by"]["class"]["a"]["accuracy"]["low"] is None
+    assert "nan" not in f"{grouped!r} {grouped.markdown()}" and "nan%" not in grouped.html()
+
+
+def test_a_few_marked_photos_give_a_figure_but_no_verdict():
+    data = changed(tiles(), lambda s: {"marks": s.marks if s.name < "images/073" else ()})
+    result = cx.audit(planted("perfect"), data, **QUICK)
+    assert (result.metrics["pointing"].value, result.metrics["pointing"].n) == (100, 3)
+    assert next(finding.trust for finding in result.verdict if finding.topic == "maps") == "unknown"
+
+
+def test_names_match_whatever_their_order_and_case():
+    def shout(sample):
+        labels = {name.upper(): answer for name, answer in sample.labels.items()}
+        marks = tuple(replace(mark, part=mark.part.upper()) for mark in sample.marks)
+        return {"class_name": sample.class_name.upper(), "labels": labels, "marks": marks}
+
+    data = tiles()
+    concepts = tuple(Concept(c.name.upper(), c.part, tuple(map(str.upper, c.classes))) for c in data.concepts[::-1])
+    data = replace(changed(data, shout), classes=("D", "C", "B", "A"), concepts=concepts)
+    assert cx.audit(planted("perfect"), data, sample=30, training_sample=0).record() == audited("perfect").record()
+
+
+def test_superclass_and_fine_accuracy():
+    data = changed(tiles(), lambda s: {"columns": {"superclass": "Early" if s.class_name in "ab" else "late"}})
+    assert cx.audit(planted("names the largest class"), data, **QUICK).metrics["superclass_accuracy"].value == 60
+    top = cx.wrap(
+        lambda x: READERS["perfect"](x)[0][:, :4], nn.Linear(4, 4), classes="abcd", concepts=data.concepts[:4], size=64
+    )
+    assert cx.audit(top, data, **QUICK).metrics["fine_accuracy"].value == 100
+
+
+def test_the_counterfactual_test_tells_looking_from_reciting(birds, monkeypatch):
+    drawn, draw, species = {}, Bird.draw, make_species()
+
+    def remembered(bird, size=(64, 64)):
+        drawing = draw(bird, size)
+        drawn[drawing.image.tobytes()] = bird
+        return drawing
+
+    def oracle(choose):
+        def read(pixels):
+            found = (drawn.get((255 * view).round().byte().permute(1, 2, 0).numpy().tobytes()) for view in pixels)
+            present = [choose(bird).concepts if bird else () for bird in found]
+            return torch.tensor([[(name in some) - 0.5 for name in CONCEPTS] for some in present])
+
+        model = cx.wrap(read, nn.Linear(27, 12), classes=birds.classes, concepts=list(CONCEPTS), size=64)
+        few = replace(birds, samples=tuple(replace(s, annotations=()) for s in birds.split("test")[::15]))
+        result = cx.audit(model, few, sample=24)
+        return figure(result, "counterfactual_flip"), result.metrics["counterfactual_hold"].value
+
+    monkeypatch.setattr(Bird, "draw", remembered)
+    assert oracle(lambda bird: bird) == ((100, {"other_part": 0}), 100)
+    assert (
+        oracle(lambda bird: max(species.values(), key=lambda typical: len(typical.concepts & bird.concepts)))[0][0] < 10
+    )
+
+
+def test_every_method_is_audited_as_it_is_evaluated(model, birds):
+    few = replace(birds, samples=(*birds.split("train"), *birds.split("test")[::5]))
+    result, plain = cx.audit(model, few, sample=2, training_sample=0, square=48), evaluate(model, few)
+    assert result.metrics["accuracy"].value == pytest.approx(plain.accuracy)
+    assert set(KINDS) <= {*result.metrics, *result.skipped} and ("c_deletion" in result.metrics) == bool(model.concepts)
+    assert ("match_rank" in result.metrics) == (model.method == "lcbm")
+    if math.isnan(plain.pointing):
+        assert "pointing" in result.skipped
+    else:
+        controls = {"swapped": plain.swapped, "centre": plain.centre}
+        assert figure(result, "pointing") == (pytest.approx(plain.pointing, abs=0.6), pytest.approx(controls, abs=0.6))
+    if model.concepts:
+        ends = result.curves["c_deletion"][0], result.curves["c_insertion"][100]
+        assert [end.value for end in ends] == pytest.approx([plain.accuracy] * 2)
+    json.dumps(result.record(), allow_nan=False)
+
+
+def test_on_cached_features_only_the_sample_is_read_again(focused, birds, monkeypatch):
+    few, seen, forward = replace(birds, samples=birds.samples[::7]), [], Backbone.forward
+    first = cx.audit(focused, few, sample=0)
+    monkeypatch.setattr(Backbone, "forward", lambda self, pixels: seen.append(len(pixels)) or forward(self, pixels))
+    state = torch.get_rng_state()
+    assert cx.audit(focused, few, sample=0).record() == first.record() and sum(seen) == 1
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_photos_that_taught_are_never_scored(focused, birds):
+    moved = changed(birds, lambda s: {"split": "test"} if s.name.endswith(("000.jpg", "001.jpg")) else {})
+    result = cx.audit(focused, moved, **QUICK)
+    assert (result.photos, result.left_out) == (180, 24) and "24 test photos taught" in repr(result)
+    with pytest.raises(cx.InputError, match="All of these photos taught the model"):
+        cx.audit(focused, changed(birds, lambda s: {"group": "one site"}))
+
+
+def test_contributions_that_do_not_add_up_are_a_finding():
+    result = cx.audit(altered(planted("perfect"), logits=lambda found: 2 * found.logits), tiles(), **QUICK)
+    assert "add up" in result.skipped["c_deletion"]
+    assert [finding.topic for finding in result.verdict if finding.trust == "no"] == ["decision"]
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "words"),
+    [
+        (lambda: nn.Linear(2, 2), {}, "has no explain method.*cx.wrap"),
+        (lambda: altered(planted("perfect"), classes=lambda _: list("abcx")), {}, "no class 'd', which images/003.png"),
+        (lambda: altered(planted("perfect"), logits=lambda found: found.logits / 0), {}, "070.png are not all numbers"),
+        (lambda: cx.wrap(len, nn.Linear(3, 4), classes="abcd", concepts="xy"), {}, "from 2 concepts to 4 classes"),
+        (
+            lambda: cx.wrap(lambda x: x[:, :, 0, 0], nn.Linear(2, 4), classes="abcd", concepts="xy"),
+            {},
+            r"must be \(1, 2\)",
+        ),
+        (lambda: planted("perfect"), {"by": "sites"}, "Did you mean 'site'"),
+        (lambda: planted("perfect"), {"sample": -1}, "sample is -1"),
+    ],
+)
+def test_mistakes_are_named(model, settings, words):
+    with pytest.raises(cx.InputError, match=words):
+        cx.audit(model(), tiles(), **settings)
+
+
+def test_two_audits_are_compared_only_on_the_same_photos():
+    differences = audited("perfect").versus(audited("names the largest class"))
+    assert differences["accuracy"].value == pytest.approx(60) and differences["accuracy"].p < 0.001
+    with pytest.raises(cx.InputError, match="different photos"):
+        audited("perfect").versus(
+            cx.audit(planted("perfect"), replace(data := tiles(), samples=data.samples[:-1]), **QUICK)
+        )
+
+
+def test_names_stay_text():
+    name = '<script>alert("x")</script> | $x$ 鳥'
+    data = changed(tiles(), lambda s: {"columns": {name.casefold(): name}})
+    result = cx.audit(planted("perfect"), data, by=name, **QUICK)
+    assert "<script" not in result.html() and "&lt;script&gt;" in result.html() and "鳥" in result.html()
+    assert r"\<script\>" in result.markdown() and " | $x$" not in result.markdown()

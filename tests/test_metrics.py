@@ -1,0 +1,221 @@
+"""The audit's pure functions, against scikit-learn, scipy and plain loops."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage, stats
+from sklearn import metrics
+from sklearn.calibration import calibration_curve
+
+from concept_xai.auditing import calibration, class_metrics, concept_metrics, interventions, map_metrics, patch_metrics
+from concept_xai.auditing.edits import far_region
+from concept_xai.intervals import Bootstrap, Statistic, estimate, paired_test, ratio
+
+seeds = st.integers(0, 10_000)
+
+
+def draw(seed, photos=60, classes=4):
+    """Logits with ties, classes that all occur, and weights of a bootstrap draw that leaves no class out."""
+    chance = torch.Generator().manual_seed(seed)
+    truth = torch.arange(photos) % classes
+    logits = torch.randint(4, (photos, classes), generator=chance).double() + 1.5 * torch.eye(classes)[truth] * (
+        seed % 2
+    )
+    weights = torch.randint(3, (photos,), generator=chance).double()
+    weights[:classes] += 1
+    return logits, truth, weights
+
+
+@given(seeds)
+def test_class_metrics_are_scikit_learns(seed):
+    logits, truth, weights = draw(seed)
+    predicted, probabilities, by = logits.argmax(dim=1), logits.softmax(dim=1), {"sample_weight": weights.numpy()}
+    for ours, theirs in (
+        (class_metrics.accuracy, metrics.accuracy_score(truth, predicted, **by)),
+        (class_metrics.balanced_accuracy, metrics.balanced_accuracy_score(truth, predicted, **by)),
+        (class_metrics.class_recalls, metrics.recall_score(truth, predicted, average=None, **by)),
+        (calibration.brier_score, metrics.brier_score_loss(truth, probabilities, **by)),
+        (calibration.log_loss, metrics.log_loss(truth, probabilities, **by)),
+    ):
+        assert ours(logits, truth, weights=weights).tolist() == pytest.approx(theirs)
+    theirs = metrics.top_k_accuracy_score(truth, untied := logits + torch.arange(4) / 100, k=1, **by)
+    assert class_metrics.fine_accuracy(untied, torch.eye(4)[truth], weights=weights) == pytest.approx(theirs)
+
+
+@given(seeds)
+def test_auroc_is_scikit_learns_with_ties_and_unknowns(seed):
+    scores, classes, weights = draw(seed)
+    truth = torch.eye(4)[classes]
+    truth[10:20, 0] = math.nan
+    for column, ours in enumerate(class_metrics.aurocs(scores, truth, weights=weights)):
+        known = ~truth[:, column].isnan()
+        theirs = metrics.roc_auc_score(truth[known, column], scores[known, column], sample_weight=weights[known])
+        assert ours == pytest.approx(theirs)
+    scores += torch.rand(scores.shape, generator=torch.Generator().manual_seed(seed))
+    theirs = metrics.roc_auc_score(classes, scores.softmax(dim=1), multi_class="ovr", average=None)
+    assert class_metrics.class_aurocs(scores, classes).tolist() == pytest.approx(theirs)
+
+
+def test_a_column_with_one_answer_has_no_auroc():
+    truth = torch.tensor([[1.0, 0, math.nan]]).expand(3, 3)
+    assert class_metrics.aurocs(torch.rand(3, 3), truth).isnan().all()
+
+
+@given(seeds)
+def test_calibration_error_is_the_gap_in_scikit_learns_curve(seed):
+    logits, truth, _ = draw(seed)
+    logits += torch.rand(logits.shape, generator=torch.Generator().manual_seed(seed))
+    confidence, predicted = logits.softmax(dim=1).max(dim=1)
+    right, said = calibration_curve(predicted == truth, confidence, n_bins=15)
+    counts = np.histogram(confidence, 15, (0, 1))[0]
+    theirs = np.average(abs(right - said), weights=counts[counts > 0])
+    assert calibration.calibration_error(logits, truth) == pytest.approx(theirs)
+
+
+@given(seeds)
+def test_v_score_is_scikit_learns_on_repeated_photos(seed):
+    logits, truth, weights = draw(seed)
+    clusters = logits.argmax(dim=1)
+    theirs = metrics.v_measure_score(*(labels.repeat_interleave(weights.long()) for labels in (truth, clusters)))
+    assert calibration.v_score(clusters, truth, weights=weights) == pytest.approx(theirs, abs=1e-9)
+
+
+@given(seeds)
+def test_concept_metrics_are_scikit_learns(seed):
+    chance = torch.Generator().manual_seed(seed)
+    scores, weights = torch.randn(2, 30, 8, generator=chance)
+    truth = (torch.rand(30, 8, generator=chance) < 0.4).float()
+    truth[0], truth[1] = 1, 0
+    picked, seen = concept_metrics.top_concepts(scores * weights, scores, k=3), scores > 0
+    for row in range(30):
+        eligible = [k for k in range(8) if scores[row, k] > 0 and weights[row, k] > 0]
+        best = sorted(eligible, key=lambda k: -scores[row, k] * weights[row, k])[:3]  # noqa: B023
+        assert picked[row].nonzero()[:, 0].tolist() == sorted(best)
+    by_photo = {"average": "samples", "zero_division": np.nan}
+    assert concept_metrics.top_precision(picked, truth) == pytest.approx(
+        metrics.precision_score(truth, picked, **by_photo)
+    )
+    assert concept_metrics.top_recall(picked, truth) == pytest.approx(metrics.recall_score(truth, picked, **by_photo))
+    theirs = [metrics.balanced_accuracy_score(*column) for column in zip(truth.T, seen.T, strict=True)]
+    assert concept_metrics.concept_accuracies(scores.sigmoid(), truth).tolist() == pytest.approx(theirs)
+    theirs = metrics.recall_score(truth, seen, average=None)
+    assert concept_metrics.concept_recalls(scores.sigmoid(), truth).tolist() == pytest.approx(theirs)
+
+
+def test_a_pick_outside_the_twenty_largest_is_not_taken():
+    scores = torch.tensor([[-1.0] * 20 + [1.0]])
+    assert not concept_metrics.top_concepts(torch.arange(21.0, 0, -1)[None], scores).any()
+
+
+@given(seeds)
+def test_overlap_is_jaccard_and_recall(seed):
+    area, region = torch.rand(2, 9, 9, generator=torch.Generator().manual_seed(seed)) < 0.4
+    theirs = [score(region.flatten(), area.flatten()) for score in (metrics.jaccard_score, metrics.recall_score)]
+    assert [value.item() for value in map_metrics.overlap(area, region)] == pytest.approx(theirs)
+
+
+def test_the_activated_area_is_half_the_maximum_of_the_enlarged_map():
+    maps = torch.rand(3, 7, 7, generator=torch.Generator().manual_seed(0)) ** 4
+    shown = torch.nn.functional.interpolate(maps[None], 224, mode="bicubic")[0]
+    assert (map_metrics.activated(maps) != (shown >= shown.amax(dim=(1, 2), keepdim=True) / 2)).sum() < 5
+
+
+@given(seeds)
+def test_cpgp_pools_all_patches_as_scikit_learn_does(seed):
+    chance = torch.Generator().manual_seed(seed)
+    maps, positive = torch.randint(6, (12, 9), generator=chance).float(), torch.rand(12, 9, generator=chance) < 0.15
+    positive[0, :2] = torch.tensor([True, False])
+    ours = patch_metrics.pooled_aurocs(patch_metrics.placements(maps, positive)[:, None])
+    assert ours.item() == pytest.approx(metrics.roc_auc_score(positive.flatten(), maps.flatten()))
+    hits = [bool(wanted[np.argmax(row)] and np.ptp(row)) for row, wanted in zip(maps.numpy(), positive, strict=True)]
+    assert patch_metrics.top_patch_hits(maps, positive).tolist() == hits
+
+
+def test_the_quick_draws_of_a_pooled_auroc_follow_the_exact_ones():
+    chance = torch.Generator().manual_seed(0)
+    positive = torch.rand(200, 16, generator=chance) < 0.1
+    maps = torch.randn(200, 16, generator=chance) + positive * 2 * torch.rand(200, 1, generator=chance)
+    weights = Bootstrap(torch.arange(200), draws=30).counts.double()
+    quick = patch_metrics.pooled_aurocs(patch_metrics.placements(maps, positive)[:, None], weights=weights)[:, 0]
+    pooled = positive.flatten(), maps.flatten()
+    exact = np.array([metrics.roc_auc_score(*pooled, sample_weight=w.repeat_interleave(16)) for w in weights])
+    assert abs(quick.numpy() - exact).max() < exact.std() / 5
+
+
+@given(seeds)
+def test_the_match_rank_is_the_first_wanted_place_in_scipys_ranking(seed):
+    chance = torch.Generator().manual_seed(seed)
+    similarity, wanted = torch.randperm(16, generator=chance).float(), torch.rand(16, generator=chance) < 0.2
+    assert patch_metrics.first_rank(similarity, wanted) == min(stats.rankdata(-similarity)[wanted], default=math.inf)
+
+
+@given(seeds, st.sampled_from([1, 7, 250]))
+def test_removal_curves_equal_removing_one_by_one(seed, concepts):
+    chance = torch.Generator().manual_seed(seed)
+    terms, rest = torch.randn(1, concepts, 3, generator=chance).double(), torch.randn(1, 3, generator=chance).double()
+    importance, shares = torch.randperm(concepts, generator=chance)[None], interventions.shares_of(concepts)
+    curves = interventions.removal_curves(terms, rest, interventions.turns_of(importance), torch.tensor([1]))
+    ranked = terms[0, importance[0].argsort(descending=True)]
+    counts = [step * concepts // (len(shares) - 1) for step in range(len(shares))]
+    assert curves[0][0].tolist() == [(rest + ranked[n:].sum(dim=0)).argmax() == 1 for n in counts]
+    assert curves[1][0].tolist() == [(rest + ranked[:n].sum(dim=0)).argmax() == 1 for n in counts]
+    assert interventions.curve_area(curves[0]) == pytest.approx(metrics.auc(shares, curves[0][0].double()))
+
+
+def test_each_branch_has_its_own_queue():
+    turns = interventions.turns_of(torch.tensor([[0.1, 0.9, 0.2, 0.5, 0.3]]), torch.tensor([0, 1, 0, 1, 1]))
+    assert turns[0].tolist() == pytest.approx([1, 1 / 3, 1 / 2, 2 / 3, 1])
+
+
+@given(st.integers(0, 11), st.integers(0, 11), st.integers(1, 4))
+def test_a_lone_regions_far_control_has_its_size_and_lies_in_a_corner(x, y, side):
+    own = torch.zeros(16, 16, dtype=torch.bool)
+    own[y : y + side, x : x + side] = True
+    far = far_region(own, [own])
+    assert far.sum() == own.sum() and not (far & own).any() and far[::15, ::15].any() and ndimage.label(far)[1] == 1
+
+
+def test_the_interval_is_scipys():
+    values = torch.randn(300, generator=torch.Generator().manual_seed(0)).exp()
+    ours = estimate(Bootstrap(torch.arange(300), draws=4000).spread(Statistic(ratio, values)))
+    theirs = stats.bootstrap([values.numpy()], np.mean, method="percentile", rng=0).confidence_interval
+    assert (ours.low, ours.high) == pytest.approx(theirs, abs=0.02)
+
+
+def test_the_interval_over_groups_is_that_of_the_groups_means():
+    means, groups = torch.randn(40, generator=torch.Generator().manual_seed(0)), torch.arange(40).repeat(5)
+    grouped = estimate(Bootstrap(groups).spread(Statistic(ratio, means[groups])))
+    alone = estimate(Bootstrap(torch.arange(40)).spread(Statistic(ratio, means)))
+    assert (grouped.low, grouped.high) == pytest.approx((alone.low, alone.high))
+    assert math.isnan(estimate(Bootstrap(0 * groups).spread(Statistic(ratio, means[groups]))).low)
+
+
+def test_a_biased_statistics_interval_holds_its_figure():
+    classes = torch.arange(200) % 40
+    clusters = classes[torch.randperm(200, generator=torch.Generator().manual_seed(0))]
+    statistics = (Statistic(calibration.v_score, clusters, classes, biased=biased) for biased in (False, True))
+    naive, shifted = (estimate(Bootstrap(torch.arange(200)).spread(statistic)) for statistic in statistics)
+    assert naive.value < naive.low and shifted.low < shifted.value < shifted.high
+
+
+@pytest.mark.parametrize(("wins", "losses"), [(0, 0), (1, 0), (9, 2), (3, 10), (30, 15), (40, 41)])
+def test_the_paired_test_is_mcnemars(wins, losses):
+    first = torch.tensor([1] * wins + [0] * losses + [1, 0] * 20)
+    second = torch.tensor([0] * wins + [1] * losses + [1, 0] * 20)
+    found = paired_test(first, second, torch.ones(len(first)), torch.arange(len(first)))
+    exact = stats.binomtest(wins, wins + losses).pvalue if wins + losses else 1
+    assert found.p == pytest.approx(exact, abs=1e-12 if wins + losses <= 13 else 0.006)
+    assert found.value == pytest.approx(100 * (wins - losses) / len(first))
+
+
+def test_the_paired_test_flips_whole_groups():
+    chance, groups = torch.Generator().manual_seed(0), torch.arange(8).repeat(5)
+    first, second = torch.randint(4, (2, 40), generator=chance)
+    sums = (first - second).view(5, 8).sum(dim=0)
+    patterns = [abs(torch.tensor(signs) @ sums) >= abs(sums.sum()) for signs in itertools.product((1, -1), repeat=8)]
+    assert paired_test(first, second, torch.full((40,), 3), groups).p == pytest.approx(np.mean(patterns))

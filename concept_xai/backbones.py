@@ -84,7 +84,8 @@ class View:
         return to_pixels(Geometry(photo.size, self.size).view(photo) for photo in photos)
 
     def normalise(self, pixels: Tensor) -> Tensor:
-        return (pixels - pixels.new_tensor(self.mean)[:, None, None]) / pixels.new_tensor(self.std)[:, None, None]
+        both = torch.tensor([self.mean, self.std], dtype=pixels.dtype).to(pixels.device, non_blocking=True)
+        return (pixels - both[0, :, None, None]) / both[1, :, None, None]
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,10 @@ class Backbone(nn.Module):
         _, self.cells, _, self.width = grid.shape
 
     def forward(self, pixels: Tensor) -> Features:
-        return _last_features(self.network, self.view.normalise(pixels))
+        return self.read(self.view.normalise(pixels))
+
+    def read(self, normalised: Tensor) -> Features:
+        return _last_features(self.network, normalised)
 
     @property
     def device(self) -> torch.device:

@@ -20,7 +20,8 @@ from .backbones import Backbone
 from .clicks import click_teacher
 from .clip import Clip, ClipTeacher
 from .data import Dataset
-from .features import cached_features, feature_source
+from .features import cached_features
+from .finetuning import Finetuning
 from .lessons import Course, NoTeacher
 from .messages import InputError, first_line, log
 from .models import Model, Provenance, explain_samples
@@ -79,7 +80,8 @@ def _teacher(plan: Plan, networks: Networks) -> Teacher:
 
 def make_course(plan: Plan, networks: Networks) -> Course:
     teacher, backbone = _teacher(plan, networks), networks.backbone
-    features = feature_source(backbone, plan.training + plan.validation, plan.finetune)
+    photos = plan.training + plan.validation
+    features = Finetuning(backbone, photos, plan.options) if plan.finetune else cached_features(backbone, photos)
     clip = networks.clip if plan.outline.clip else None
     data = replace(plan.data, samples=(*plan.training, *plan.validation))  # not even the names of test photos
     return Course(data, plan.training, plan.validation, features, teacher, plan.options.balance, plan.finetune, clip)

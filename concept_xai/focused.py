@@ -44,7 +44,7 @@ class Focused(ConceptModel[FocusedOptions]):
 
     def losses(self, lesson: Lesson) -> dict[str, Tensor]:
         found, log_attention = self._attend(lesson.features)
-        scores, places = found.scores, lesson.teacher.places(lesson.samples).to(log_attention.device)
+        scores, places = found.scores, lesson.teacher.places(lesson.samples).to(log_attention.device, non_blocking=True)
         return {
             "class": lesson.class_loss(self.head(scores)),
             "concept": self.options.concept_weight * concept_loss(scores, lesson.truth),

@@ -36,6 +36,7 @@ def _table_6(alpha: float, beta: float, crop: int, k1: int, k2: int, rate: float
         "learning_rate": rate,
         "backbone_learning_rate": rate,
         "batch_size": 8,
+        "backbone_precision": "fp32",
         "schedule": "constant",
         "epochs": 100,
         "standardise": False,
@@ -91,7 +92,9 @@ class LCBM(ConceptModel[LCBMOptions]):
         options, found = self.options, self.read(lesson.features)
         similarity = self.similarity(lesson.features)  # (batch, positions, concepts)
         k1, k2 = min(options.k1, len(self.concepts)), min(options.k2, len(self.concepts))
-        shortlist = lesson.teacher.scores(lesson.samples).to(similarity.device).topk(k1, dim=-1).indices
+        shortlist = (
+            lesson.teacher.scores(lesson.samples).to(similarity.device, non_blocking=True).topk(k1, dim=-1).indices
+        )
         kept = keep_best(similarity, shortlist, k2)
         influence = found.maps * found.maps.shape[1] / options.temperature
         auxiliary_logits = self.auxiliary_head(self.prototypes.describe(similarity, shortlist))

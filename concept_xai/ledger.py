@@ -22,6 +22,7 @@ from typing import Any
 from .backbones import weights_digest
 from .data import Mark, Sample
 from .features import backbone_key
+from .finetuning import uses_bfloat16
 from .fitting import Networks
 from .planning import Plan
 from .registry import Method
@@ -87,6 +88,8 @@ def settings_of(plan: Plan, networks: Networks) -> dict[str, Any]:
     (backbone, clip, prober), data, options = networks, plan.data, asdict(plan.options)
     for name in ("clip_model", "click_backbone", *["crop_size"] * (plan.teacher != "clip")):
         del options[name]  # the models count by their weights, below
+    del options["backbone_precision"], options["compile_backbone"]
+    options |= {"backbone_precision": "bf16"} if plan.finetune and uses_bfloat16(plan.options, backbone.device) else {}
     texts = {spec.name: options.get(spec.name) for spec in fields(plan.options) if not spec.metadata.get("among")}
     paths = {name: Path(text).expanduser() for name, text in texts.items() if text and isinstance(text, str)}
     splits = {"training": plan.training, "validation": plan.validation, "test": data.split("test")}

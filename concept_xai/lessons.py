@@ -73,7 +73,7 @@ class Course:
     def lesson(self, samples: Sequence[Sample]) -> Lesson:
         features = self.features(samples)
         tensors = (self.data.class_indices(samples), self.data.truth(samples), self.importance(samples))
-        classes, truth, importance = (tensor.to(features.grid.device) for tensor in tensors)
+        classes, truth, importance = (tensor.to(features.grid.device, non_blocking=True) for tensor in tensors)
         return Lesson(samples, features, classes, truth, importance, self.teacher, self._guessed)
 
     def shuffled(self) -> list[Sample]:

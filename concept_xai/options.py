@@ -59,6 +59,8 @@ class Options:
     backbone_learning_rate: float = option(5e-5)  # when fine-tuning
     weight_decay: float = option(1e-2)  # for all but the backbone
     backbone_weight_decay: float = option(1e-2)
+    backbone_precision: str = option("auto", among=("auto", "fp32", "bf16"))  # when fine-tuning; auto is bf16 on a GPU
+    compile_backbone: bool = False
     schedule: str = option("one-cycle", among=SCHEDULES)
     patience: int = option(0)  # stop after so many epochs short of the best on validation; 0 never stops
     watch: str = option("accuracy", among=("accuracy", "loss"))  # what "best" means there

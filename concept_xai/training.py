@@ -67,7 +67,8 @@ def _optimiser(model: Model[Any], steps: int) -> tuple[torch.optim.AdamW, torch.
     body = [weight for weight in model.backbone.parameters() if weight.requires_grad]
     groups = [{"params": weights, "lr": pace * options.learning_rate} for pace, weights in by_pace.items()]
     groups += [{"params": body, "lr": options.backbone_learning_rate, "weight_decay": options.backbone_weight_decay}]
-    optimiser = torch.optim.AdamW(groups, weight_decay=options.weight_decay)
+    fused = model.backbone.device.type == "cuda" or None
+    optimiser = torch.optim.AdamW(groups, weight_decay=options.weight_decay, fused=fused)
     return optimiser, torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda n: rate_factor(options.schedule, (n + 0.5) / steps, options.epochs)
     )
@@ -81,6 +82,28 @@ def best_epoch(history: Sequence[dict[str, float]], patience: int, watch: str = 
     return max((merit, epoch) for epoch, merit in enumerate(merits, 1))[1]
 
 # %% ../nbs/61_training.ipynb #d4092f4b
+class _Tally:
+    "The mean of each loss over an `epoch` of so many `photos`. One that is not finite stops the fit."
+
+    def __init__(self, epoch: int, photos: int) -> None:
+        self.epoch, self.photos, self.sums = epoch, photos, defaultdict[str, float](float)
+        self.unread: list[tuple[dict[str, Tensor], int]] = []
+
+    def add(self, losses: dict[str, Tensor], photos: int) -> None:
+        self.unread.append(({name: loss.detach() for name, loss in losses.items()}, photos))
+        if len(self.unread) == 50 or all(loss.is_cpu for loss in losses.values()):
+            self.means()
+
+    def means(self) -> dict[str, float]:
+        for losses, photos in self.unread:
+            for name, loss in losses.items():
+                self.sums[name] += loss.item() * photos / self.photos
+                if not math.isfinite(mean := self.sums[name]):
+                    raise InputError(f"The {name} loss is {mean} in epoch {self.epoch}. Lower the learning rate.")
+        self.unread.clear()
+        return self.sums
+
+# %% ../nbs/61_training.ipynb #f0fe5790
 def _loop(model: Model[Any], course: Course, stop: int) -> list[dict[str, float]]:
     options: Options = model.options
     optimiser, schedule = _optimiser(model, options.epochs * math.ceil(len(course.training) / options.batch_size))
@@ -88,18 +111,16 @@ def _loop(model: Model[Any], course: Course, stop: int) -> list[dict[str, float]
     objective, optimiser = accelerator.prepare(_Objective(model, course), optimiser)
     history: list[dict[str, float]] = []
     for epoch in progress(range(1, (stop or options.epochs) + 1), "Training"):
-        order, means = course.shuffled(), defaultdict[str, float](float)
+        order, tally = course.shuffled(), _Tally(epoch, len(course.training))
         for batch in progress(batches(order, options.batch_size), f"Epoch {epoch}"):
             if not (losses := objective(batch)):
                 return history
-            for name, loss in losses.items():
-                means[name] += loss.item() * len(batch) / len(order)
-                if not math.isfinite(means[name]):
-                    raise InputError(f"The {name} loss is {means[name]} in epoch {epoch}. Lower the learning rate.")
+            tally.add(losses, len(batch))
             optimiser.zero_grad()
             accelerator.backward(sum(losses.values()))
             optimiser.step()
             schedule.step()
+        means = tally.means()
         with evaluating(model):
             model.review(course, epoch)
         history.append({**means, **(validate(model, course) if course.validation and "class" in means else {})})

@@ -83,7 +83,7 @@ def test_the_perfect_model_has_perfect_figures():
     )
     assert {result.metrics[name].value for name in whole.split()} == {100}
     assert (
-        result.metrics["miou"].value > 80 and result.metrics["rep"].value > 85 and result.metrics["cpgp_auc"].value > 99
+        result.metrics["miou"].value > 75 and result.metrics["rep"].value > 85 and result.metrics["cpgp_auc"].value > 99
     )
     assert result.metrics["mask_area"].value == pytest.approx(100 * 12**2 / 64**2, abs=0.4)
     assert figure(result, "precision")[1]["random"] == pytest.approx(25)

@@ -94,7 +94,7 @@ def test_concept_metrics_are_scikit_learns(seed):
     picked, seen = concept_metrics.top_concepts(scores * weights, scores, k=3), scores > 0
     for row in range(30):
         eligible = [k for k in range(8) if scores[row, k] > 0 and weights[row, k] > 0]
-        best = sorted(eligible, key=lambda k: -scores[row, k] * weights[row, k])[:3]  # noqa: B023
+        best = sorted(eligible, key=lambda k: -scores[row, k] * weights[row, k])[:3]
         assert picked[row].nonzero()[:, 0].tolist() == sorted(best)
     by_photo = {"average": "samples", "zero_division": np.nan}
     assert concept_metrics.top_precision(picked, truth) == pytest.approx(

@@ -77,7 +77,10 @@ def _decision(found: Findings, firm: _Metrics) -> _Said:
         return "no", f"Its accuracy does not surely rest on the concepts: {fall}."
     if firm["c_deletion"].beats("random_order"):
         return "partly", f"The concepts decide, but those that it ranks first matter less than others: {fall}."
-    text = f"The concepts decide: {fall}."
+    text, corrected = f"The concepts decide: {fall}.", firm.get("corrected_accuracy")
+    if corrected and corrected.margins["uncorrected"].high < -5:
+        leak = "so the head reads more from them than their names say"
+        return "partly", f"{text} But correcting them lowers it to {corrected.value:.0f}%, {leak}."
     return ("partly", f"{text} But {unplaced:.0f}% of a decision has no map.") if unplaced > 10 else ("yes", text)
 
 

@@ -43,9 +43,12 @@ def run_demo(folder: Path, overwrite: bool = False) -> Evaluation:
     page = render_page([model.explain(one_of_each.values())], "Generated birds: which concepts decided, and where")
     (folder / "explanations.html").write_text(page, encoding="utf-8")
     command = ["concept-xai", "fit", images, "--concepts", concepts, "--clicks", clicks, "--out", "run"]
+    truths = ["--clicks", folder / "truth/points.csv", "--labels", folder / "truth/labels.csv"]
+    audit = ["concept-xai", "audit", folder / "run", images, *truths]
     log.info(
         f"\nOn {result.photos} generated test birds: {result}.\n"
         f"\nOpen {folder / 'explanations.html'} in a browser.\n"
+        f"To see whether it can be believed:\n  {shlex.join(map(str, audit))}\n"
         f"For your own photos, copy the layout of these files and run:\n  {shlex.join(map(str, command))}"
     )
     return result

@@ -290,6 +290,26 @@ def test_photos_that_taught_are_never_scored(focused, birds):
         cx.audit(focused, changed(birds, lambda s: {"group": "one site"}))
 
 
+@pytest.mark.parametrize("convert", [lambda x: x.clone().requires_grad_(), torch.Tensor.half, torch.Tensor.double])
+def test_an_explanations_type_and_gradients_do_not_matter(convert):
+    names = ("logits", "scores", "presence", "weights", "attention")
+    changes = {name: lambda found, name=name: convert(getattr(found, name)) for name in names}
+    result = cx.audit(altered(planted("perfect"), **changes), tiles(), sample=10, training_sample=8)
+    assert {finding.trust for finding in result.verdict} == {"yes"}
+
+
+def test_concepts_of_which_nothing_is_said_are_scored_where_the_model_sees_them():
+    data = tiles(("concepts", "regions"))
+    data = replace(data, concepts=tuple(replace(concept, classes=None) for concept in data.concepts))
+    result = cx.audit(planted("perfect"), data, sample=10, training_sample=0)
+    assert result.metrics["pointing"].value == 100 and result.metrics["deletion_difference"].value > 0.99
+
+
+def test_one_class_alone_gets_no_verdict_on_accuracy():
+    data = replace(data := tiles(), samples=tuple(sample for sample in data.samples if sample.class_name == "b"))
+    assert cx.audit(planted("perfect"), data, **QUICK).verdict[0].trust == "unknown"
+
+
 def test_contributions_that_do_not_add_up_are_a_finding():
     result = cx.audit(altered(planted("perfect"), logits=lambda found: 2 * found.logits), tiles(), **QUICK)
     assert "add up" in result.skipped["c_deletion"]

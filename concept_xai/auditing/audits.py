@@ -117,7 +117,7 @@ def _measures(model: Explainer, docket: Docket, readings: Readings, settings: Ma
         yield from check_prototypes(docket, readings, pairs, square)
     yield from check_peaks(docket, readings, top, square or _SQUARE)
     yield from check_sweep(docket, readings)
-    editor = Editor(model, docket, settings["sample"], square or _SQUARE, seed)
+    editor = Editor(model, docket, readings.presence, settings["sample"], square or _SQUARE, seed)
     for check in (check_deletion, check_recolouring, check_background, check_counterfactuals):
         yield from check(editor)
 

@@ -56,7 +56,8 @@ def check_concepts(docket: Docket, readings: Readings) -> Iterator[Measure]:
             for key, each in {"shuffled": answers[shuffled], **recited}.items()
         }
         yield Measure(name, Statistic(macro(metric), answers, truth), controls, judged.any(dim=1), note)
-        yield Measure(name, Statistic(metric, answers, truth), used=judged, over="concepts")
+        counted = truth == 1 if metric is concept_recalls else judged
+        yield Measure(name, Statistic(metric, answers, truth), used=counted, over="concepts")
     usual = table[docket.classes]
     controls = {key: Statistic(follows_photo, each, truth, usual) for key, each in recited.items()}
     own = Statistic(follows_photo, readings.presence, truth, usual)

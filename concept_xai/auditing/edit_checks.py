@@ -7,7 +7,7 @@ __all__ = ['Editor', 'check_deletion', 'check_recolouring', 'check_background', 
 
 # %% ../../nbs/audit/19_edit_checks.ipynb #7664fd8e
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -16,14 +16,14 @@ from torch import Tensor
 
 from .class_checks import majority_logits
 from .counterfactual import changes_of, counterfactual_birds, flips, holds
-from .docket import Docket
+from .docket import Docket, explained
 from .edits import black_out, colour_in, deletion_ratio, far_region, mean_fall, recolour
 from .map_checks import square_note
 from .measures import Measure, ratios
 from .places import object_of, region_of
 from .readings import seeded_sample
 from ..birds import CONCEPTS
-from ..explanation import Explainer
+from ..explanation import Explainer, Explanation
 from ..flock import make_species
 from ..geometry import Geometry
 from ..intervals import Statistic, ratio
@@ -37,6 +37,7 @@ class Editor:
 
     model: Explainer
     docket: Docket
+    presence: Tensor  # (photos, concepts), before any edit
     sample: int
     square: int
     seed: int
@@ -44,6 +45,9 @@ class Editor:
     @property
     def size(self) -> int:
         return self.docket.example.geometry[0].view_size
+
+    def explain(self, views: Sequence[Image.Image]) -> Explanation:
+        return explained(self.model, views)
 
     def marked(self) -> Tensor:
         "Whether each concept's part is in view, (photos, concepts)."
@@ -60,7 +64,7 @@ class Editor:
 # %% ../../nbs/audit/19_edit_checks.ipynb #3d03c4c9
 def check_deletion(editor: Editor) -> Iterator[Measure]:
     docket, parts = editor.docket, [concept.part for concept in editor.docket.data.concepts]
-    wanted = docket.expected & editor.marked()
+    wanted = docket.expected(editor.presence) & editor.marked()
     (before, own, far), tried = torch.zeros(3, *wanted.shape), torch.zeros_like(wanted)
     for row, view, regions in editor.views(wanted.any(dim=1), "Deleting parts"):
         concepts = wanted[row].nonzero()[:, 0].tolist()
@@ -68,7 +72,7 @@ def check_deletion(editor: Editor) -> Iterator[Measure]:
             p: (regions[p], far_region(regions[p], regions.values())) for p in dict.fromkeys(parts[k] for k in concepts)
         }
         distinct = {id(region): region for pair in pairs.values() for region in pair}  # a far part is also a part
-        presence = editor.model.explain([view, *(black_out(view, region) for region in distinct.values())]).presence
+        presence = editor.explain([view, *(black_out(view, region) for region in distinct.values())]).presence
         without = dict(zip(distinct, presence[1:], strict=True))
         before[row], tried[row] = presence[0], wanted[row]
         for k in concepts:
@@ -95,7 +99,7 @@ def check_recolouring(editor: Editor) -> Iterator[Measure]:
             recolour(view, each, colours[k]) if each.any() else view
             for each in (own, far_region(own, regions.values()))
         )
-        found, tried[row] = editor.model.explain([view, *painted]), True
+        found, tried[row] = editor.explain([view, *painted]), True
         rises[:, row, 0] = found.presence[1:, k] - found.presence[0, k]
         changes[:, row, 0] = found.predictions[1:] != found.predictions[0]
     for name, (near, far) in (("recolouring", rises), ("recolouring_class", changes)):
@@ -110,11 +114,12 @@ def check_background(editor: Editor) -> Iterator[Measure]:
     right, tried = torch.zeros(3, len(located), 1), torch.zeros(len(located), 1, dtype=torch.bool)
     for row, view, _ in editor.views(located, "Hiding objects"):
         if (inside := object_of(docket.photos[row], editor.size, editor.square)).any():
-            found, tried[row] = editor.model.explain([black_out(view, inside), black_out(view, ~inside), view]), True
+            found, tried[row] = editor.explain([black_out(view, inside), black_out(view, ~inside), view]), True
             right[:, row, 0] = found.predictions == docket.classes[row]
     majority = (majority_logits(docket).argmax(dim=1) == docket.classes)[:, None]
     hits = {"": right[0], "majority": majority, "object_only": right[1], "whole": right[2]}
-    yield from ratios("background_accuracy", hits, tried)
+    guessed = any(sample.box is None and bool(marks) for sample, marks in zip(docket.photos, docket.marks, strict=True))
+    yield from ratios("background_accuracy", hits, tried, "the object is the box around its marked parts" * guessed)
 
 
 def check_counterfactuals(editor: Editor) -> Iterator[Measure]:
@@ -123,7 +128,7 @@ def check_counterfactuals(editor: Editor) -> Iterator[Measure]:
     if not (columns and editor.sample and set(data.classes) <= set(make_species())):
         return
     trios = counterfactual_birds(editor.sample, editor.seed)
-    found = (editor.model.explain([bird.draw().image for bird in trio]) for trio in progress(trios, "Redrawing birds"))
+    found = (editor.explain([bird.draw().image for bird in trio]) for trio in progress(trios, "Redrawing birds"))
     before, after, other = torch.stack([explanation.presence[:, columns] for explanation in found], dim=1)
     changes = changes_of(trios, [data.concepts[k].name for k in columns])
     for name, metric, control, rival in (

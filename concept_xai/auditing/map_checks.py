@@ -47,11 +47,12 @@ class Pairs:
         concepts, has_map = docket.data.concepts, docket.example.has_map.tolist()
         columns = [k for k, concept in enumerate(concepts) if has_map[k] and not concept.discovered]
         data = replace(docket.data, concepts=tuple(concepts[k] for k in columns))
-        self.hits, self.scored = torch.zeros(3, *docket.expected.shape).bool(), torch.zeros_like(docket.expected)
+        expected = docket.expected(readings.presence)
+        self.hits, self.scored = torch.zeros(3, *expected.shape).bool(), torch.zeros_like(expected)
         if columns:
             peaks = beside_controls(readings.peak[:, columns], docket.photos, data)
             self.hits[..., columns], self.scored[:, columns] = pointing_hits(peaks, docket.photos, data)
-        self.scored &= docket.expected
+        self.scored &= expected
         self.held, self.cells = self.scored & readings.held[:, None], docket.example.attention.shape[-1]
         self.other_slot, self.other_concept = torch.arange(len(readings.attention)), torch.arange(len(concepts))
         if swap_axis(data):

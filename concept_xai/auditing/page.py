@@ -63,9 +63,9 @@ section h2 { margin: 10px 0; } ul { padding-left: 1.2em; color: var(--soft); }
 .finding b { text-align: center; border-radius: 5px; padding: 2px 0; font-size: .85rem; border: 2px solid var(--rest); }
 b.yes { background: var(--for); border-color: var(--for); color: #fff; } b.partly { border-color: var(--against); }
 b.no { background: var(--against); border-color: var(--against); color: #fff; } b.unknown { color: var(--soft); }
-.metric { display: grid; grid-template-columns: minmax(0, 4fr) 9.5em minmax(0, 4fr) minmax(0, 4fr); gap: 2px 16px;
+.metric { display: grid; grid-template-columns: minmax(0, 4fr) 11em minmax(0, 4fr) minmax(0, 4fr); gap: 2px 16px;
   align-items: center; padding: 6px 0; border-top: 1px solid var(--paper); font-variant-numeric: tabular-nums; }
-@media (max-width: 860px) { .metric { grid-template-columns: minmax(0, 1fr) 8.5em; }
+@media (max-width: 860px) { .metric { grid-template-columns: minmax(0, 1fr) 10.5em; }
   .scale, .rivals { grid-column: 1 / 3; } }
 .rivals span { white-space: nowrap; }
 .scale { position: relative; height: 16px; margin: 0 5px;
@@ -76,11 +76,10 @@ b.no { background: var(--against); border-color: var(--against); color: #fff; } 
 .scale .tick { width: 2px; height: 16px; background: var(--against); }
 .curves { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(290px, 100%), 1fr)); gap: 10px; }
 .curves img { width: 100%; border-radius: 6px; }
-.rows { overflow: auto; max-height: 26em; } .rows table { table-layout: auto; }
+.rows { overflow: auto; max-height: 32em; } .rows table { table-layout: auto; }
 .rows th, .rows td { width: auto; text-align: left; padding: 4px 16px 4px 0; white-space: nowrap; }
 .rows thead th { position: sticky; top: 0; background: var(--card); font-weight: 600;
   white-space: normal; overflow-wrap: normal; }
-.rows small { display: inline; }
 """
 
 # %% ../../nbs/audit/23_page.ipynb #0f064381
@@ -106,7 +105,7 @@ control that could fake it.</p></header><main>
 <thead><tr>{% for cell in grid[0] %}<th>{{ cell }}</th>{% endfor %}</tr></thead><tbody>
 {% for row in grid[1:] %}<tr><th>{{ row[0] }}</th>{% for cell in row[1:] %}
 {% set value, _, rest = cell.partition(" ") %}
-<td>{{ value }} <small>{{ rest }}</small></td>{% endfor %}</tr>{% endfor %}</tbody></table></div></section>{% endfor %}
+<td>{{ value }}<small>{{ rest[1:-1] }}</small></td>{% endfor %}</tr>{% endfor %}</tbody></table></div></section>{% endfor %}
 {% if needs %}<section><h2>Not measured</h2>
 <ul>{% for need in needs %}<li>{{ need }}</li>{% endfor %}</ul></section>{% endif %}
 </main>"""

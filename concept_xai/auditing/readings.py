@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .docket import Docket
+from .docket import Docket, explained
 from .interventions import removal_curves, turns_of
 from ..data import Sample
 from ..explanation import Explainer, Explanation, decision_shares
@@ -43,7 +43,7 @@ def _ask(model: object, hook: str, batch: Sequence[Sample]) -> Tensor:
 def _read(model: Explainer, samples: Sequence[Sample], size: int, task: str) -> Iterator[_Batch]:
     if not isinstance(model, Model) or getattr(model.explain, "__func__", None) is not Model.explain:
         for batch in progress(batches(samples, size), task):
-            explanation = model.explain([sample.path for sample in batch])
+            explanation = explained(model, [sample.path for sample in batch])
             yield _Batch(explanation, _ask(model, "embed", batch), _ask(model, "prototype_similarity", batch))
         return
     with evaluating(model):

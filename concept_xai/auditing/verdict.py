@@ -38,6 +38,8 @@ def _lack(found: Findings, name: str, doubt: str) -> _Said:
 def _classes(found: Findings, firm: _Metrics) -> _Said:
     if "accuracy" not in firm:
         return _lack(found, "accuracy", "Whether it names the right class")
+    if len(found.classes) < 2:
+        return "unknown", "All of the photos are of one class, so a model could get them right by always naming it."
     right, balanced = firm["accuracy"], firm["balanced_accuracy"]
     figures = f"{right.value:.0f}% against {right.controls['majority'].value:.0f}%"
     if not (right.beats("majority") or balanced.beats("majority")):
@@ -55,7 +57,7 @@ def _confidence(found: Findings, firm: _Metrics) -> _Said:
     if "ece" not in firm:
         return _lack(found, "ece", "Whether its probabilities can be believed")
     error = firm["ece"]
-    if firm["brier"].margins["majority"].high >= -1e-9:
+    if len(found.classes) > 1 and firm["brier"].margins["majority"].high >= -1e-9:
         return "no", "Its probabilities are not surely better than the classes' frequencies."
     lean = firm["confidence"].margins["accuracy"]
     way = "; it is too sure of itself" if lean.low > 2 else "; it is too modest" if lean.high < -2 else ""
@@ -88,7 +90,7 @@ def _concepts(found: Findings, firm: _Metrics) -> _Said:
     if "concept_auroc" not in firm:
         return _lack(found, "concept_auroc", "Whether the concepts are what their names say")
     auroc, exceptions = firm["concept_auroc"], firm.get("exceptions")
-    figure = f"AUROC {auroc.value:.0f}%"
+    figure, agree = f"AUROC {auroc.value:.0f}%", "agree" if auroc.value >= 90 else "agree only loosely"
     if not auroc.beats("shuffled"):
         return "no", f"Its concepts do not tell the photos that have them from those that do not ({figure})."
     if exceptions:
@@ -96,11 +98,11 @@ def _concepts(found: Findings, firm: _Metrics) -> _Said:
         if exceptions.high < 25:
             return "no", f"It reads the concepts off the class: {follows}."
         trust: Trust = "yes" if exceptions.value >= 75 and auroc.value >= 90 else "partly"
-        return trust, f"Its concepts agree with the labels ({figure}), and {follows}."
+        return trust, f"Its concepts {agree} with the labels ({figure}), and {follows}."
     if "flatters" in found.judge:
-        doubt = "but so would a model that reads them off the class. Labels on test photos would tell"
-        return "partly", f"Its concepts agree with the class-concept table ({figure}), {doubt}."
-    return "yes" if auroc.value >= 90 else "partly", f"Its concepts agree with the labels ({figure})."
+        doubt = "which a model could also read off the class. Labels on test photos would tell"
+        return "partly", f"Its concepts {agree} with the class-concept table ({figure}), {doubt}."
+    return "yes" if auroc.value >= 90 else "partly", f"Its concepts {agree} with the labels ({figure})."
 
 # %% ../../nbs/audit/21_verdict.ipynb #700e27de
 def _maps(found: Findings, firm: _Metrics) -> _Said:
@@ -143,11 +145,12 @@ def _background(found: Findings, firm: _Metrics) -> _Said:
         return ("partly", astray) if astray else _lack(found, "background_accuracy", "Whether it uses the background")
     majority, whole = (hidden.controls[name].value for name in ("majority", "whole"))
     figures = f"with the object hidden it gets {hidden.value:.0f}% right, and the largest class {majority:.0f}%"
+    unsure = ", or from parts that nobody marked" * bool(hidden.note)
     if not hidden.beats("majority"):
         return "partly" if astray else "yes", f"The background alone does not carry it: {figures}. {astray}".strip()
     if hidden.value > (majority + whole) / 2:
-        return "no", f"It reads the class from the background: {figures}. {astray}".strip()
-    return "partly", f"The background gives some of the class away: {figures}. {astray}".strip()
+        return "no", f"It reads the class from the background{unsure}: {figures}. {astray}".strip()
+    return "partly", f"It reads some of the class from the background{unsure}: {figures}. {astray}".strip()
 
 
 def _redrawing(firm: _Metrics) -> _Said:

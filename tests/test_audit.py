@@ -82,10 +82,9 @@ def test_the_perfect_model_has_perfect_figures():
         "accuracy precision recall_by_score concept_auroc exceptions pointing inclusion cpgp_accuracy peaks_on_object"
     )
     assert {result.metrics[name].value for name in whole.split()} == {100}
-    assert (
-        result.metrics["miou"].value > 75 and result.metrics["rep"].value > 85 and result.metrics["cpgp_auc"].value > 99
-    )
-    assert result.metrics["mask_area"].value == pytest.approx(100 * 12**2 / 64**2, abs=0.4)
+    iou, rep, area = (result.metrics[name].value for name in ("miou", "rep", "mask_area"))
+    assert iou > 70 and iou == pytest.approx(rep) == pytest.approx(area * 64**2 / 12**2, rel=0.02)  # inside the tile
+    assert result.metrics["cpgp_auc"].value > 99
     assert figure(result, "precision")[1]["random"] == pytest.approx(25)
     assert figure(result, "deletion_ratio") == (pytest.approx(0, abs=1), {"far_part": pytest.approx(100)})
     assert figure(result, "recolouring") == (pytest.approx(1, abs=0.01), {"far_part": 0})

@@ -105,7 +105,8 @@ control that could fake it.</p></header><main>
 <thead><tr>{% for cell in grid[0] %}<th>{{ cell }}</th>{% endfor %}</tr></thead><tbody>
 {% for row in grid[1:] %}<tr><th>{{ row[0] }}</th>{% for cell in row[1:] %}
 {% set value, _, rest = cell.partition(" ") %}
-<td>{{ value }}<small>{{ rest[1:-1] }}</small></td>{% endfor %}</tr>{% endfor %}</tbody></table></div></section>{% endfor %}
+<td>{{ value }}<small>{{ rest[1:-1] }}</small></td>{% endfor %}</tr>
+{% endfor %}</tbody></table></div></section>{% endfor %}
 {% if needs %}<section><h2>Not measured</h2>
 <ul>{% for need in needs %}<li>{{ need }}</li>{% endfor %}</ul></section>{% endif %}
 </main>"""

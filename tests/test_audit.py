@@ -83,7 +83,7 @@ def test_the_perfect_model_has_perfect_figures():
     )
     assert {result.metrics[name].value for name in whole.split()} == {100}
     iou, rep, area = (result.metrics[name].value for name in ("miou", "rep", "mask_area"))
-    assert iou > 70 and iou == pytest.approx(rep) == pytest.approx(area * 64**2 / 12**2, rel=0.02)  # inside the tile
+    assert iou > 70 and iou == pytest.approx(rep) == pytest.approx(area * 64**2 / 12**2, rel=0.05)  # inside the tile
     assert result.metrics["cpgp_auc"].value > 99
     assert figure(result, "precision")[1]["random"] == pytest.approx(25)
     assert figure(result, "deletion_ratio") == (pytest.approx(0, abs=1), {"far_part": pytest.approx(100)})

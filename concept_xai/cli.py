@@ -7,6 +7,7 @@ __all__ = ['main']
 
 # %% ../nbs/79_cli.ipynb #aa3d99d1
 import argparse
+import io
 import json
 import os
 import shlex
@@ -258,6 +259,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     "Run a command. The status is 0 for success, 2 for a mistake that the user can mend, and 130 if interrupted."
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console that lacks a letter must not stop the command
     try:
         arguments = _parser().parse_args(argv)
         arguments.action(arguments)

@@ -1,6 +1,7 @@
 """`concept-xai audit`, as a user types it."""
 
 import csv
+import io
 import json
 import math
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from concept_xai.cli import main
 from concept_xai.examples import example_folder
 
 QUICK = ("--sample", 0, "--training-sample", 0)
@@ -73,6 +75,12 @@ def test_a_spreadsheets_list_and_labels(run, command, tmp_path):
     stored = json.loads((tmp_path / "a.json").read_text())
     assert {value: row["accuracy"]["n"] for value, row in stored["by"]["skin type"].items()} == {"II": 18, "V": 6}
     assert stored["concepts"]["red crown"]["concept_auroc"]["n"] == 20 and "labels for 1 of 27" in stored["judge"]
+
+
+def test_a_console_without_unicode_still_gets_the_verdict(run, monkeypatch):
+    monkeypatch.setattr("sys.stdout", console := io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True))
+    assert main(["audit", str(run), str(example_folder() / "images"), *map(str, QUICK)]) == 0
+    assert b"Can it be trusted?" in console.buffer.getvalue()
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,8 @@ def divide(photos: Sequence[Sample], column: str) -> dict[str, Tensor]:
     if fold(column) not in known:
         mend = suggest(column, known) or f" Choose from: {', '.join(known)}. Others come from a CSV of the images."
         raise InputError(f"The data has no column {column!r} to break the audit down by.{mend}")
-    cells = [{**sample.columns, "class": sample.class_name}.get(fold(column)) or "(blank)" for sample in photos]
+    typed = ({**sample.columns, "class": sample.class_name}.get(fold(column), "") for sample in photos)
+    cells = [" ".join(cell.split()) or "(blank)" for cell in typed]
     folded = [fold(cell) for cell in cells]
     spelt = dict(zip(reversed(folded), reversed(cells), strict=True))  # the first spelling wins
     if len(spelt) > _MOST_VALUES:

@@ -201,6 +201,12 @@ def test_intervals_are_over_groups():
     assert "nan" not in f"{grouped!r} {grouped.markdown()}" and "nan%" not in grouped.html()
 
 
+def test_a_class_with_one_photo_has_no_interval():
+    data = replace(data := tiles(), samples=data.samples[:75])
+    classes = cx.audit(planted("perfect"), data, **QUICK).record()["classes"]
+    assert [(classes[name]["recall"]["n"], classes[name]["recall"]["low"]) for name in "ab"] == [(2, 100), (1, None)]
+
+
 def test_a_few_marked_photos_give_a_figure_but_no_verdict():
     data = changed(tiles(), lambda s: {"marks": s.marks if s.name < "images/073" else ()})
     result = cx.audit(planted("perfect"), data, **QUICK)

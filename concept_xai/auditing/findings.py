@@ -68,6 +68,9 @@ def settle(measure: Measure, groups: Tensor, seed: int, among: Tensor | None = N
         scale * bootstrap.spread(statistic).reshape(len(bootstrap.counts), -1).T  # (columns, 1 + draws)
         for statistic in (measure.statistic, *measure.controls.values())
     )
+    in_first_group = groups[:, None] == groups[counted.int().argmax(dim=0)]
+    for spread in (own, *controls):
+        spread[(in_first_group | ~counted).all(dim=0).expand(len(own)), 1:] = math.nan  # one group has no interval
     metrics, counts = {}, counted.sum(dim=0).expand(len(own)).tolist()
     for column in own[:, 0].isfinite().nonzero()[:, 0].tolist():
         rivals = {

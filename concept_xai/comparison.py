@@ -122,6 +122,28 @@ def _dots(axis: Axes, rows: Sequence[Row], name: str, colour: str, marker: str, 
         axis.errorbar(means, ys, xerr=deviations, fmt=marker, color=colour, ms=5, elinewidth=1.2, label=label)
 
 # %% ../nbs/76_comparison.ipynb #8cfb5992
+def _plot(rows: Sequence[Row]) -> Figure:
+    names = [short(row.method, 48) for row in rows]
+    figure = Figure(figsize=(7.6 + 0.08 * max(map(len, names)), 1.3 + 0.3 * len(rows)), layout="constrained")
+    left, right = figure.subplots(1, 2, sharey=True)
+    _dots(left, rows, "accuracy", BLUE, "o")
+    for name, colour, marker in (("centre", GREY, "|"), ("swapped", ORANGE, "x"), ("pointing", BLUE, "o")):
+        _dots(right, rows, name, colour, marker, name if name == "pointing" else f"control: {name}")
+    for y, row in enumerate(rows):
+        if row.spread("pointing")[0] is None:
+            right.text(50, y, "not measured", color=GREY, fontsize=8, ha="center", va="center", backgroundcolor="white")
+    left.set_yticks(range(len(rows)), names, parse_math=False)
+    left.set(xlabel="accuracy (%)", ylim=(len(rows) - 0.5, -0.5))
+    right.set(xlabel="pointing (%)", xlim=(-2, 102))
+    for axis in (left, right):
+        axis.spines[["top", "right", "left"]].set_visible(False)
+        axis.tick_params(left=False)
+        axis.grid(axis="y", color="#e6e6e6")
+    if right.containers:
+        figure.legend(loc="outside upper right", ncols=3, frameon=False, reverse=True, fontsize=9)
+    return figure
+
+# %% ../nbs/76_comparison.ipynb #1687d0d1
 @dataclass(frozen=True, repr=False)
 class Comparison:
     "The result of `compare`. It shows its table in Jupyter."
@@ -159,28 +181,7 @@ class Comparison:
 
     def plot(self) -> Figure:
         "Accuracy, and pointing beside its controls."
-        rows = [row for row in self.rows if row.fits]
-        names = [short(row.method, 48) for row in rows]
-        figure = Figure(figsize=(7.6 + 0.08 * max(map(len, names)), 1.3 + 0.3 * len(rows)), layout="constrained")
-        left, right = figure.subplots(1, 2, sharey=True)
-        _dots(left, rows, "accuracy", BLUE, "o")
-        for name, colour, marker in (("centre", GREY, "|"), ("swapped", ORANGE, "x"), ("pointing", BLUE, "o")):
-            _dots(right, rows, name, colour, marker, name if name == "pointing" else f"control: {name}")
-        for y, row in enumerate(rows):
-            if row.spread("pointing")[0] is None:
-                right.text(
-                    50, y, "not measured", color=GREY, fontsize=8, ha="center", va="center", backgroundcolor="white"
-                )
-        left.set_yticks(range(len(rows)), names, parse_math=False)
-        left.set(xlabel="accuracy (%)", ylim=(len(rows) - 0.5, -0.5))
-        right.set(xlabel="pointing (%)", xlim=(-2, 102))
-        for axis in (left, right):
-            axis.spines[["top", "right", "left"]].set_visible(False)
-            axis.tick_params(left=False)
-            axis.grid(axis="y", color="#e6e6e6")
-        if right.containers:
-            figure.legend(loc="outside upper right", ncols=3, frameon=False, reverse=True, fontsize=9)
-        return figure
+        return _plot([row for row in self.rows if row.fits])
 
     def save(self, folder: Path) -> None:
         for ending, text in (("csv", self.csv()), ("md", self.markdown()), ("tex", self.latex())):

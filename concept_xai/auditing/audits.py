@@ -45,7 +45,7 @@ FORMAT = 1
 def _records(table: Table) -> dict[str, Any]:
     return {row: {name: metric.record() for name, metric in metrics.items()} for row, metrics in table.items()}
 
-
+# %% ../../nbs/audit/24_audits.ipynb #56868bd5
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Audit(Findings):
     "The result of `audit`. It shows its tables in Jupyter and prints as text."
@@ -97,7 +97,7 @@ class Audit(Findings):
     def _repr_markdown_(self) -> str:
         return self.markdown()
 
-# %% ../../nbs/audit/24_audits.ipynb #56868bd5
+# %% ../../nbs/audit/24_audits.ipynb #02694f6d
 _SQUARE = 48  # what an edit covers around a point, unless the user says otherwise
 _PROTOTYPES = "needs a model with the method prototype_similarity, such as LCBM"
 
@@ -121,7 +121,7 @@ def _measures(model: Explainer, docket: Docket, readings: Readings, settings: Ma
     for check in (check_deletion, check_recolouring, check_background, check_counterfactuals):
         yield from check(editor)
 
-
+# %% ../../nbs/audit/24_audits.ipynb #58aeefc5
 def _skipped(
     model: Explainer, metrics: Mapping[str, Metric], docket: Docket, readings: Readings, sample: int
 ) -> dict[str, str]:

@@ -90,7 +90,7 @@ def _superclasses(docket: Docket) -> Tensor | None:
     names = [named.get(name, number) for number, name in enumerate(docket.data.classes)]
     return torch.tensor([names.index(name) for name in names])
 
-
+# %% ../../nbs/audit/15_class_checks.ipynb #7817e915
 def check_classes(docket: Docket, readings: Readings, lessons: Lessons | None, seed: int) -> Iterator[Measure]:
     classes, count, rivals = docket.classes, len(docket.data.classes), {"majority": majority_logits(docket)}
     if lessons:
@@ -115,7 +115,7 @@ def check_classes(docket: Docket, readings: Readings, lessons: Lessons | None, s
         )
         yield Measure("superclass_accuracy", own, dict(zip(rivals, controls, strict=True)))
 
-
+# %% ../../nbs/audit/15_class_checks.ipynb #61e0ecbf
 def check_clusters(docket: Docket, readings: Readings, seed: int) -> Iterator[Measure]:
     count, spaces = (
         len(docket.classes.unique()),

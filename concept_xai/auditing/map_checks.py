@@ -39,7 +39,7 @@ class _Part(NamedTuple):
     size: tuple[int, int]
     concepts: Tensor  # (concepts,): those that sit on it
 
-
+# %% ../../nbs/audit/17_map_checks.ipynb #0c5ec6e0
 class Pairs:
     "The pairs on which maps are scored: `scored` (photos, concepts), and `held`, those of them whose map is at hand."
 
@@ -81,7 +81,7 @@ class Pairs:
         )
         return torch.stack([own, swapped, centre_map(self.cells).expand_as(own)])
 
-# %% ../../nbs/audit/17_map_checks.ipynb #0c5ec6e0
+# %% ../../nbs/audit/17_map_checks.ipynb #6720c96f
 def square_note(docket: Docket, square: int) -> str:
     "What to say of a figure for which squares stood in for regions."
     bare = any(all(mark.point for mark in marks) for parts in docket.marks for marks in parts.values())
@@ -104,7 +104,7 @@ def check_areas(docket: Docket, readings: Readings, pairs: Pairs, square: int) -
     yield from ratios("miou", _named(ious), boxed, square_note(docket, square))
     yield from ratios("rep", _named(reps), boxed, square_note(docket, square))
 
-
+# %% ../../nbs/audit/17_map_checks.ipynb #968b4647
 def check_patches(readings: Readings, pairs: Pairs) -> Iterator[Measure]:
     "CPGP. As in its paper, a photo on which the part is hidden or the concept absent gives negatives."
     maps, blob = readings.attention.flatten(2), centre_map(pairs.cells).flatten()

@@ -34,7 +34,7 @@ def _lack(found: Findings, name: str, doubt: str) -> _Said:
     few = f"needs at least {_ENOUGH} photos to be scored on, from more than one group"
     return "unknown", f"{doubt} is not known: that {found.skipped.get(name, few)}."
 
-
+# %% ../../nbs/audit/21_verdict.ipynb #b340d45e
 def _classes(found: Findings, firm: _Metrics) -> _Said:
     if "accuracy" not in firm:
         return _lack(found, "accuracy", "Whether it names the right class")

@@ -18,7 +18,7 @@ from .data import Dataset, Mark, Sample
 from .explanation import Explainer, Explanation
 from .messages import batches, progress
 from .supervision import read_mask
-from .teachers import mark_map, parts_of
+from .teachers import in_view, parts_of
 
 # %% ../nbs/65_evaluation.ipynb #369cab7b
 def lands_on(peaks: Tensor, mark: Mark, photo_size: tuple[int, int]) -> Tensor:
@@ -38,7 +38,7 @@ def pointing_hits(peaks: Tensor, samples: Sequence[Sample], data: Dataset) -> tu
     on_part = {part: torch.tensor([concept.part == part for concept in data.concepts]) for part in parts_of(data)}
     for row, sample in enumerate(samples):
         for mark in sample.marks or sample.annotations:
-            if mark.part in on_part and mark_map(mark, sample.size, cells=16, sigma=8).any():
+            if mark.part in on_part and in_view(mark, sample.size):
                 visible[row] |= on_part[mark.part]
                 hits[..., row, :] |= on_part[mark.part] & lands_on(peaks[..., row, :, :], mark, sample.size)
     return hits, visible

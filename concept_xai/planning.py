@@ -17,7 +17,7 @@ from .models import Offer, Outline, those
 from .options import Options
 from .registry import METHODS, Method, find_method
 from .splits import hold_out
-from .teachers import mark_map, parts_of
+from .teachers import in_view, parts_of
 
 # %% ../nbs/62_planning.ipynb #c83292d2
 TEACHERS = ("clip", "clicks", "annotations")
@@ -74,7 +74,7 @@ def _check_marks(data: Dataset, photos: list[Sample], teacher: str) -> None:
         raise InputError("No concept names its part, so marks cannot teach it. Add a part column to the concepts.")
     for part in parts_of(data):
         marks = [(mark, sample) for sample in photos for mark in sample.marks if mark.part == part]
-        if any(mark_map(mark, sample.size, cells=16, sigma=8).any() for mark, sample in marks):
+        if any(in_view(mark, sample.size) for mark, sample in marks):
             continue
         if marks:
             cause = "is marked only outside the centre square that the model sees"

@@ -27,7 +27,7 @@ from concept_xai.auditing.interventions import (
     turns_of,
     typical_scores,
 )
-from .measures import Measure, macro
+from .measures import Measure, beside, macro
 from .readings import Lessons, Readings, has_vectors
 from ..explanation import count_concepts
 from ..intervals import Statistic, ratio
@@ -97,10 +97,8 @@ def check_classes(docket: Docket, readings: Readings, lessons: Lessons | None, s
         inputs = _rival_inputs(readings, lessons, seed)
         rivals |= {name: _dense_logits(*pair, lessons.classes, count) for name, pair in inputs.items()}
     for name, metric in _BY_LOGITS.items():
-        own, *controls = (
-            Statistic(metric, each, classes, biased=name == "ece") for each in (readings.logits, *rivals.values())
-        )
-        yield Measure(name, own, dict(zip(rivals, controls, strict=True)))
+        found = (Statistic(metric, each, classes, biased=name == "ece") for each in (readings.logits, *rivals.values()))
+        yield Measure(name, *beside(found, rivals))
     confidence, right = (
         Statistic(ratio, readings.logits.softmax(dim=1).amax(dim=1)),
         Statistic(accuracy, readings.logits, classes),
@@ -110,10 +108,10 @@ def check_classes(docket: Docket, readings: Readings, lessons: Lessons | None, s
     for name, metric in (("recall", class_recalls), ("auroc", class_aurocs)):
         yield Measure(name, Statistic(metric, readings.logits, classes), used=members, over="classes")
     if (above := _superclasses(docket)) is not None:
-        own, *controls = (
+        found = (
             Statistic(ratio, same_superclass(each, classes, above)) for each in (readings.logits, *rivals.values())
         )
-        yield Measure("superclass_accuracy", own, dict(zip(rivals, controls, strict=True)))
+        yield Measure("superclass_accuracy", *beside(found, rivals))
 
 # %% ../../nbs/audit/15_class_checks.ipynb #61e0ecbf
 def check_clusters(docket: Docket, readings: Readings, seed: int) -> Iterator[Measure]:
@@ -124,8 +122,8 @@ def check_clusters(docket: Docket, readings: Readings, seed: int) -> Iterator[Me
     if spaces and 1 < count < len(docket.photos):
         own, *vanilla = (cluster(space, count, seed) for space in spaces)
         shuffled = own[torch.randperm(len(own), generator=torch.Generator().manual_seed(seed))]
-        first, *controls = (Statistic(v_score, each, docket.classes, biased=True) for each in (own, shuffled, *vanilla))
-        yield Measure("v_score", first, dict(zip(("shuffled", "black_box"), controls, strict=False)), divisible=False)
+        found = (Statistic(v_score, each, docket.classes, biased=True) for each in (own, shuffled, *vanilla))
+        yield Measure("v_score", *beside(found, ("shuffled", "black_box")), divisible=False)
 
 # %% ../../nbs/audit/15_class_checks.ipynb #d38f9147
 def check_removal(docket: Docket, readings: Readings) -> Iterator[Measure]:
@@ -148,8 +146,8 @@ def check_head(docket: Docket, readings: Readings, lessons: Lessons | None, seed
         return
     classes, count, rivals = docket.classes, len(docket.data.classes), _rival_inputs(readings, lessons, seed)
     pairs = [(lessons.inputs, readings.inputs), *(pair for name, pair in rivals.items() if name == "random_concepts")]
-    own, *control = (Statistic(accuracy, _sparse_logits(*pair, lessons.classes, count), classes) for pair in pairs)
-    yield Measure("accuracy_at_5", own, dict(zip(["random_concepts"], control, strict=False)))
+    found = (Statistic(accuracy, _sparse_logits(*pair, lessons.classes, count), classes) for pair in pairs)
+    yield Measure("accuracy_at_5", *beside(found, ["random_concepts"]))
 
     typical = typical_scores(lessons.inputs, lessons.truth)
     if (used := (~docket.truth.isnan() & ~typical.isnan().any(dim=0)).any(dim=1)).any():

@@ -30,7 +30,7 @@ from ..intervals import Statistic
 def check_top_concepts(docket: Docket, readings: Readings, k: int) -> Iterator[Measure]:
     truth, recited = docket.truth, docket.data.class_table[readings.logits.argmax(dim=1)]
     for ending, merits in (("", readings.contributions), ("_by_score", readings.scores)):
-        picked, note = top_concepts(merits, readings.scores, k, 2 * max(k, 10)), f"top {k}, judged by {docket.judge}"
+        picked, note = top_concepts(merits, readings.scores, k), f"top {k}, judged by {docket.judge}"
         rivals = {"random": random_picks(picked), "from_class": recited_picks(recited, k)}
         for name, metric, used in (
             ("precision", top_precision, picked & ~truth.isnan()),

@@ -13,9 +13,9 @@ from torch import Tensor
 from ..intervals import ratio
 
 # %% ../../nbs/audit/03_concept_metrics.ipynb #81c3ce66
-def top_concepts(merits: Tensor, scores: Tensor, k: int = 10, pool: int = 20) -> Tensor:
+def top_concepts(merits: Tensor, scores: Tensor, k: int = 10) -> Tensor:
     "Which concepts are picked by `merits`, the contributions or the `scores`. All three are (photos, concepts)."
-    best = merits.argsort(dim=1, descending=True, stable=True)[:, :pool]
+    best = merits.argsort(dim=1, descending=True, stable=True)[:, : max(20, 2 * k)]
     eligible = ((merits > 0) & (scores > 0)).gather(1, best)
     return torch.zeros_like(merits, dtype=torch.bool).scatter(1, best, eligible & (eligible.cumsum(dim=1) <= k))
 

@@ -113,7 +113,7 @@ def check_background(editor: Editor) -> Iterator[Measure]:
     )
     right, tried = torch.zeros(3, len(located), 1), torch.zeros(len(located), 1, dtype=torch.bool)
     for row, view, _ in editor.views(located, "Hiding objects"):
-        if (inside := object_of(docket.photos[row], editor.size, editor.square)).any():
+        if (inside := object_of(docket.photos[row], docket.marks[row], editor.size, editor.square)).any():
             found, tried[row] = editor.explain([black_out(view, inside), black_out(view, ~inside), view]), True
             right[:, row, 0] = found.predictions == docket.classes[row]
     majority = (majority_logits(docket).argmax(dim=1) == docket.classes)[:, None]

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from .docket import Docket
 from .map_metrics import activated, centre_map, centre_ranks, inclusion, overlap, pixels_in
-from .measures import Measure, macro, ratios
+from .measures import Measure, beside, macro, ratios
 from .patch_metrics import centres_in, first_rank, placements, pooled_aurocs, top_patch_hits
 from .places import cells_at, patches_of, points_of, region_of
 from .readings import Readings
@@ -119,8 +119,8 @@ def check_patches(readings: Readings, pairs: Pairs) -> Iterator[Measure]:
             hits[whose, readings.held, k] = top_patch_hits(each, positive[:, k])
             sums[whose, readings.held, k] = placements(each, positive[:, k])
     yield from ratios("cpgp_accuracy", _named(hits), pairs.held)
-    own, *controls = (Statistic(macro(pooled_aurocs), each) for each in sums)
-    yield Measure("cpgp_auc", own, dict(zip(_WHOSE[1:], controls, strict=False)), readings.held, divisible=False)
+    found = (Statistic(macro(pooled_aurocs), each) for each in sums)
+    yield Measure("cpgp_auc", *beside(found, _WHOSE[1:]), readings.held, divisible=False)
 
 # %% ../../nbs/audit/17_map_checks.ipynb #e001c51d
 def check_prototypes(docket: Docket, readings: Readings, pairs: Pairs, square: int) -> Iterator[Measure]:
@@ -134,10 +134,8 @@ def check_prototypes(docket: Docket, readings: Readings, pairs: Pairs, square: i
     yield from ratios("match_rank", _named(ranks == 1), boxed, square_note(docket, square))
     steps = list(range(1, 11))
     within = ((ranks[..., None] <= torch.tensor(steps)) & boxed[..., None]).sum(dim=2)  # (3, photos, steps)
-    own, *controls = (Statistic(ratio, each, boxed.sum(dim=1, keepdim=True)) for each in within)
-    yield Measure(
-        "match_rank", own, dict(zip(_WHOSE[1:], controls, strict=False)), boxed.any(dim=1), over="steps", steps=steps
-    )
+    found = (Statistic(ratio, each, boxed.sum(dim=1, keepdim=True)) for each in within)
+    yield Measure("match_rank", *beside(found, _WHOSE[1:]), boxed.any(dim=1), over="steps", steps=steps)
 
     aligned, points = torch.zeros(3, len(boxed), 1), torch.zeros(len(boxed), 1)
     nearest, middle = readings.similarity.flatten(2).mT, cells_at(torch.full((2,), 0.5), pairs.cells)

@@ -13,7 +13,7 @@ import torch
 from .concept_metrics import top_concepts
 from .docket import Docket
 from .map_metrics import centre_ranks
-from .measures import Measure, ratios
+from .measures import Measure, beside, ratios
 from .patch_metrics import THRESHOLDS, active_patches
 from .places import cells_at, object_of, points_of
 from .readings import Readings
@@ -22,12 +22,12 @@ from ..intervals import Statistic, ratio
 
 # %% ../../nbs/audit/18_peak_checks.ipynb #e09c88f5
 def check_peaks(docket: Docket, readings: Readings, k: int, square: int) -> Iterator[Measure]:
-    top = top_concepts(readings.contributions, readings.scores, k, 2 * max(k, 10)) & docket.example.has_map
+    top = top_concepts(readings.contributions, readings.scores, k) & docket.example.has_map
     flat, size = readings.peak.isnan().any(dim=2), 112
     central, (on_object, areas, centres) = torch.zeros_like(top), torch.zeros(3, *top.shape)
     for row, sample in enumerate(docket.photos if top.any() else ()):
         peaks = Geometry(sample.size, 1).to_view(readings.peak[row].nan_to_num())
-        inside, central[row] = object_of(sample, size, square), (peaks - 0.5).norm(dim=1) <= 1 / 14
+        inside, central[row] = object_of(sample, docket.marks[row], size, square), (peaks - 0.5).norm(dim=1) <= 1 / 14
         on_object[row], areas[row] = inside.flatten()[cells_at(peaks, size)], inside.float().mean()
         centres[row] = inside[size // 2, size // 2]
     yield from ratios("flat_maps", {"": flat}, top)
@@ -51,7 +51,7 @@ def check_sweep(docket: Docket, readings: Readings) -> Iterator[Measure]:
         ("active_parts", [covered, area * points, by_centre], points),
     ):
         names, used, usual = ("area", "centre_same_area"), tries[:, 0] > 0, THRESHOLDS.index(0.6)
-        own, *controls = (Statistic(ratio, each[:, usual], tries[:, 0]) for each in hits)
-        yield Measure(name, own, dict(zip(names, controls, strict=False)), used, "at a threshold of 0.6")
-        own, *controls = (Statistic(ratio, each, tries) for each in hits)
-        yield Measure(name, own, dict(zip(names, controls, strict=False)), used, over="steps", steps=THRESHOLDS)
+        found = (Statistic(ratio, each[:, usual], tries[:, 0]) for each in hits)
+        yield Measure(name, *beside(found, names), used, "at a threshold of 0.6")
+        found = (Statistic(ratio, each, tries) for each in hits)
+        yield Measure(name, *beside(found, names), used, over="steps", steps=THRESHOLDS)

@@ -6,21 +6,21 @@
 __all__ = ['marks_in_view', 'region_of', 'middle_of', 'points_of', 'cells_at', 'patches_of', 'object_of']
 
 # %% ../../nbs/audit/04_places.ipynb #221873cf
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from ..data import Mark, Sample
 from ..geometry import Geometry
-from ..teachers import mark_map
+from ..teachers import in_view, mark_map
 
 # %% ../../nbs/audit/04_places.ipynb #fb7fd981
 def marks_in_view(sample: Sample) -> dict[str, list[Mark]]:
     "The marks that the model can see, by part: the user's or, without any, the data set's."
     parts: dict[str, list[Mark]] = {}
     for mark in sample.marks or sample.annotations:
-        if mark_map(mark, sample.size, cells=16, sigma=8).any():
+        if in_view(mark, sample.size):
             parts.setdefault(mark.part, []).append(mark)
     return parts
 
@@ -66,13 +66,11 @@ def patches_of(marks: Sequence[Mark], photo_size: tuple[int, int], cells: int) -
     return patches.index_fill(0, cells_at(points_of(marks, photo_size), cells), True).view(cells, cells)
 
 # %% ../../nbs/audit/04_places.ipynb #cb0f79ca
-def object_of(sample: Sample, size: int, square: int) -> Tensor:
-    "The pixels (size, size) of the object's box. There are none if nobody said where it is."
+def object_of(sample: Sample, seen: Mapping[str, Sequence[Mark]], size: int, square: int) -> Tensor:
+    "The pixels (size, size) of the object's box or else of one around the marks that are `seen`, if any."
     if sample.box is not None:
         return region_of([Mark("", box=sample.box)], sample.size, size)
-    marks = (_as_region(mark, sample.size, square) for some in marks_in_view(sample).values() for mark in some)
+    marks = (_as_region(mark, sample.size, square) for some in seen.values() for mark in some)
     parts = region_of(list(marks), sample.size, size)
-    rows, columns = (
-        (seen.cumsum(0) > 0) & (seen.flip(0).cumsum(0) > 0).flip(0) for seen in (parts.any(1), parts.any(0))
-    )
+    rows, columns = ((hit.cumsum(0) > 0) & (hit.flip(0).cumsum(0) > 0).flip(0) for hit in (parts.any(1), parts.any(0)))
     return rows[:, None] & columns

@@ -133,7 +133,7 @@ def _joined(pieces: Iterable[dict[str, Tensor]], lengths: dict[str, int], usual:
         for name, rows in piece.items():
             if name not in arrays:
                 arrays[name], filled[name] = rows.new_empty(lengths.get(name, usual), *rows.shape[1:]), 0
-            arrays[name][filled[name] : filled[name] + len(rows)] = rows.detach()
+            arrays[name][filled[name] : filled[name] + len(rows)] = rows
             filled[name] += len(rows)
     return arrays
 

@@ -6,7 +6,7 @@ The names in `__all__` are the public interface. The modules are there to be rea
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "Chat",
     "ConceptMaps",

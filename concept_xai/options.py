@@ -52,6 +52,7 @@ def _parse(spec: "Field[Any]", given: object) -> object:
 @dataclass(frozen=True, kw_only=True)
 class Options:
     PRESETS: ClassVar[Mapping[str, Mapping[str, object]]] = {}
+    FORMERLY: ClassVar[Mapping[str, object]] = {}  # for options that a stored run is too old to name
 
     epochs: int = option(15, low=1)  # `fit` raises this default for a small data set, to about 300 steps
     batch_size: int = option(32, low=1)

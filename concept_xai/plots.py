@@ -73,6 +73,8 @@ def concept_label(explanation: Explanation, concept: int) -> str:
     if name in explanation.changes:
         value = explanation.changes[name]
         return f"{name} (removed)" if value is None else "not: " * (value < 0.5) + f"{name} (set)"
+    if explanation.has_map[concept] and not (explanation.scores[0, concept] or explanation.attention[0, concept].any()):
+        return f"{name} (not seen)"
     unplaced = explanation.has_map.any() and not explanation.has_map[concept] and not name.startswith("global ")
     return "not: " * bool(absent) + name + " (global)" * bool(unplaced)
 

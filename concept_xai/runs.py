@@ -139,7 +139,8 @@ def _load_model(folder: Path, own: nn.Module | None) -> Model[Any]:
     concepts = [
         Concept(**{**c, "classes": None if c["classes"] is None else tuple(c["classes"])}) for c in config["concepts"]
     ]
-    model = kind(backbone, config["classes"], concepts, kind.options_type.parse(config["method"]["options"]))
+    options = kind.options_type.parse(config["method"]["options"], defaults=kind.options_type.FORMERLY)
+    model = kind(backbone, config["classes"], concepts, options)
     head = {name: weight for name, weight in weights.items() if not name.startswith(_BACKBONE)}
     model.load_state_dict(head | backbone.state_dict(prefix="backbone."))
     model.provenance = Provenance(**config["training"])

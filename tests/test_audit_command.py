@@ -40,7 +40,7 @@ def test_accuracy_and_pointing_are_those_of_explain(run, command, tmp_path):
         image = Path(record["image"]).relative_to(folder / "images")
         right.append(record["prediction"] == image.parent.name)
         own = (concept for concept in record["concepts"] if (image.parent.name, concept["name"]) in table)
-        hits += [math.dist(c["peak"], where[image.as_posix(), c["part"]]) <= 192 / 14 for c in own]
+        hits += [math.dist(c["peak"] or [math.inf] * 2, where[image.as_posix(), c["part"]]) <= 192 / 14 for c in own]
     stored = json.loads(audited.read_text())
     accuracy, pointing = (stored["metrics"][name] for name in ("accuracy", "pointing"))
     assert (stored["concept_xai_audit"], accuracy["n"], set(pointing["controls"])) == (1, 180, {"swapped", "centre"})

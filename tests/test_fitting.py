@@ -128,7 +128,7 @@ def test_labels_overrule_the_class_table(flock):
     write_table(Path("labels.csv"), ["image", "concept", "present"], rows)
     data = cx.load_data("images", concepts="concepts.csv", clicks="clicks.csv", labels="labels.csv")
     samples = data.split("train")
-    present = quick(data, epochs=20).explain([sample.path for sample in samples]).presence[:, 0] > 0.5
+    present = quick(data, epochs=40).explain([sample.path for sample in samples]).presence[:, 0] > 0.5
     assert present.tolist() == [not sample.class_name.startswith("red") for sample in samples]
 
 

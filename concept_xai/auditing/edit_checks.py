@@ -7,7 +7,7 @@ __all__ = ['Editor', 'check_deletion', 'check_recolouring', 'check_background', 
 
 # %% ../../nbs/audit/19_edit_checks.ipynb #7664fd8e
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -61,7 +61,7 @@ class Editor:
             yield row, view, {part: region_of(marks, photo.frame, self.size, self.square) for part, marks in parts}
 
 # %% ../../nbs/audit/19_edit_checks.ipynb #3d03c4c9
-def check_deletion(editor: Editor) -> Iterator[Measure]:
+def check_deletion(editor: Editor, hide: Callable[[Image.Image, Tensor], Image.Image] = black_out) -> Iterator[Measure]:
     docket, parts = editor.docket, [concept.part for concept in editor.docket.data.concepts]
     wanted = docket.expected(editor.presence) & editor.marked()
     (before, own, far), tried = torch.zeros(3, *wanted.shape), torch.zeros_like(wanted)
@@ -71,7 +71,7 @@ def check_deletion(editor: Editor) -> Iterator[Measure]:
             p: (regions[p], far_region(regions[p], regions.values())) for p in dict.fromkeys(parts[k] for k in concepts)
         }
         distinct = {id(region): region for pair in pairs.values() for region in pair}  # a far part is also a part
-        presence = editor.explain([view, *(black_out(view, region) for region in distinct.values())]).presence
+        presence = editor.explain([view, *(hide(view, region) for region in distinct.values())]).presence
         without = dict(zip(distinct, presence[1:], strict=True))
         before[row], tried[row] = presence[0], wanted[row]
         for k in concepts:

@@ -135,7 +135,10 @@ def _parts(found: Findings, firm: _Metrics) -> _Said:
         return "no", f"Concepts hardly depend on their part: {figures}. They follow the class, or something else."
     if fall.margins["far_part"].value < 0.3:
         return "partly", f"Concepts depend on their part only weakly: {figures}."
-    return "yes", f"Concepts depend on their part: {figures}."
+    text = f"Concepts depend on their part: {figures}."
+    if paint := firm.get("recolouring"):
+        text += f" Painting a part raises the concept of that colour by {paint.value:.2f}."
+    return "yes", text
 
 # %% ../../nbs/audit/22_verdict.ipynb #cb75878a
 def _background(found: Findings, firm: _Metrics) -> _Said:

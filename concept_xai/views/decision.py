@@ -31,6 +31,9 @@ class Reading {
     const place = this.photo.mapped.indexOf(concept);
     return place < 0 ? [NaN, NaN] : [...this.peaks.subarray(2 * place, 2 * place + 2)];
   }
+  unseen(concept) {  // the model did not find its part
+    return this.model.placed[concept] && this.scores[concept] === 0 && Number.isNaN(this.peak(concept)[0]);
+  }
   async map(concept) {  // nothing, if the page has none
     const {mapped, maps} = this.photo, place = mapped.indexOf(concept);
     const all = await (this.maps ??= inflate(maps)), length = all.length / mapped.length;
@@ -50,11 +53,13 @@ function label(reading, concept) {
   const value = fixed.has(concept) ? fixed.get(concept) : reading.changes.get(concept) ?? undefined;
   const absent = value === undefined ? reading.scores[concept] < 0 : value !== null && value < 0.5;
   const global = !placed[concept] && placed.includes(true) && !concepts[concept].startsWith("global ");
-  const note = fixed.has(concept) ? (value === null ? " (removed)" : " (set)") : global && " (global)";
+  const remark = global ? " (global)" : value === undefined && reading.unseen(concept) && " (not seen)";
+  const note = fixed.has(concept) ? (value === null ? " (removed)" : " (set)") : remark;
   return [absent && el("em", {}, "not: "), name, note && el("em", {}, note)];
 }
 function whereabouts(reading, concept) {
   if (!reading.model.placed[concept]) return "It has no place in the image.";
+  if (reading.unseen(concept)) return "Its part was not seen, so it gives no evidence.";
   if (!reading.photo.mapped.includes(concept)) return "It adds too little here for this page to hold its map.";
   return Number.isNaN(reading.peak(concept)[0]) ? "Its map is flat." : "Read where the photo is lit, most at the dot.";
 }

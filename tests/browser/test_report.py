@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
@@ -173,6 +174,18 @@ def test_a_page_with_too_many_maps_says_which_it_lacks(report, explanation, monk
     expect(page.locator("[data-concept='0']")).to_contain_text("(set)")
     page.locator("[data-concept]").nth(15).hover()
     expect(page.locator(".caption")).to_contain_text("too little")
+
+
+def test_a_hidden_part_is_called_not_seen(report, explanation):
+    one = explanation[0]
+    seen = torch.arange(len(one.concepts)) > 0
+    page = report(replace(one, scores=one.scores * seen, attention=one.attention * seen[:, None, None]))
+    page.locator(".more").click()
+    expect(page.locator("[data-concept]", has_text="(not seen)")).to_have_attribute("data-concept", "0")
+    page.locator("[data-concept='0']").hover()
+    expect(page.locator(".caption")).to_contain_text("gives no evidence")
+    page.get_by_label(f"Is there: {one.concepts[0]}", exact=True).select_option(label="yes")
+    expect(page.locator("[data-concept='0']")).not_to_contain_text("not seen")
 
 
 def test_the_page_holds_no_metadata_and_can_hold_no_names(focused, photos, tmp_path, command):

@@ -1,0 +1,93 @@
+"""The focused model's concepts need their part."""
+
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image, ImageDraw
+from torch import nn
+
+import concept_xai as cx
+from concept_xai.focused import FocusedOptions
+from concept_xai.plots import concept_label
+from concept_xai.tables import write_table
+from concept_xai.teachers import PartTeacher
+
+STORED = Path(__file__).parent / "stored"
+SPOTS = {"healthy": None, "rust": (200, 60, 30), "mildew": (240, 220, 60)}
+
+
+def write_leaves(folder):
+    """Generated leaves, with two spots unless they are healthy. Four of each kind are clicked."""
+    chance, clicks = random.Random(0), []
+    for name, colour in SPOTS.items():
+        (folder / "leaves" / name).mkdir(parents=True)
+        for number in range(30):
+            draw = ImageDraw.Draw(leaf := Image.new("RGB", (96, 96), (chance.randint(90, 160),) * 3))
+            draw.ellipse((2, 10, 94, 86), (chance.randint(30, 70), chance.randint(110, 170), 60))
+            for left in (20, 58) if colour else ():
+                draw.circle(spot := (left + chance.uniform(0, 18), chance.uniform(32, 64)), 7, colour)
+                clicks += [(f"{name}/{number}.png", "spot", *spot)] * (number < 4)
+            leaf.save(folder / "leaves" / name / f"{number}.png")
+    write_table(folder / "clicks.csv", ["image", "part", "x", "y"], clicks)
+    (folder / "concepts.csv").write_text("class,concept,part\nrust,red spot,spot\nmildew,yellow spot,spot\n")
+    return cx.load_data(folder / "leaves", concepts=folder / "concepts.csv", clicks=folder / "clicks.csv")
+
+
+def fit(data, epochs, backbone="tiny-birds"):
+    return cx.fit(data, backbone=backbone, epochs=epochs, options={"validation": 0})
+
+
+def test_a_healthy_leaf_gives_no_evidence_and_no_peak(tmp_path):
+    torch.manual_seed(0)
+    leaves, colours = write_leaves(tmp_path), nn.Sequential(nn.AvgPool2d(14), nn.Conv2d(3, 32, 1), nn.ReLU())
+    photos = leaves.split("test")
+    found = fit(leaves, 60, colours).explain([photo.path for photo in photos])
+    healthy = torch.tensor([photo.class_name == "healthy" for photo in photos])
+    assert torch.equal(found.predictions, leaves.class_indices(photos))
+    assert torch.equal(found.peak.isnan().flatten(1).all(dim=1), healthy)
+    assert not any(part[healthy].any() for part in (found.scores, found.presence, found.maps, found.contributions()))
+    assert torch.equal(found.presence > 0.5, leaves.truth(photos) == 1)
+
+    one = found[int(healthy.int().argmax())]
+    assert one.probabilities.max() > 0.5
+    assert concept_label(one, 0) == "red spot (not seen)" and one._repr_jpeg_()
+    assert [concept["peak"] for concept in one.records()[0]["concepts"]] == [None, None]
+    assert one.classes[one.intervene({"red spot": True}).predictions[0]] == "rust"
+
+
+def test_a_teacher_that_points_at_random_does_not_shut_the_gates(small, monkeypatch):
+    def anywhere(self, samples):
+        return (9 * torch.randn(len(samples), 144, 5)).softmax(dim=1) @ self.sits_on
+
+    monkeypatch.setattr(PartTeacher, "places", anywhere)
+    found = fit(small, epochs=10).explain([photo.path for photo in small.split("train")])
+    assert found.attention.sum(dim=(2, 3)).mean() > 0.9
+
+
+def test_concepts_share_the_map_of_their_part_and_one_without_a_part_is_never_hidden(small):
+    concepts = tuple(replace(c, part=None) if c.part == "tail" else c for c in small.concepts)
+    model = fit(replace(small, concepts=concepts), epochs=30)
+    found = model.explain([small.samples[0].path, Image.new("RGB", (96, 96), "grey")])
+    for k, part in enumerate(found.parts):
+        same = (found.attention[0] == found.attention[0, k]).flatten(1).all(dim=1)
+        assert same.tolist() == [j == k or (part is not None and part == other) for j, other in enumerate(found.parts)]
+    gates, loose = found.attention[1].sum(dim=(1, 2)), torch.tensor([part is None for part in found.parts])
+    assert gates[loose].tolist() == pytest.approx([1] * 6, abs=1e-4) and gates[~loose].min() == 0
+
+
+def test_a_gate_asks_for_the_part_and_not_for_the_concept_even_with_a_map_for_each(birds):
+    model = cx.fit(birds, backbone="tiny-birds", epochs=6, options={"validation": 0, "share_maps": False})
+    photos = birds.split("test")[::5]
+    gates = model.explain([photo.path for photo in photos]).attention.sum(dim=(2, 3))
+    assert gates[birds.truth(photos) == 0].mean() > 0.9
+
+
+def test_a_run_of_the_first_version_keeps_its_design_when_it_is_saved_again(tmp_path):
+    old = cx.load(STORED / "format-1/focused")
+    assert {name: getattr(old.options, name) for name in FocusedOptions.FORMERLY} == FocusedOptions.FORMERLY
+    old.save(tmp_path / "again")
+    before, after = (model.explain(STORED / "bird.png") for model in (old, cx.load(tmp_path / "again")))
+    assert before.records() == after.records() and torch.allclose(before.presence, before.scores.sigmoid())

@@ -22,9 +22,6 @@ from concept_xai.evaluation import Evaluation, score_peaks
 LCBM = "--method lcbm --teacher annotations"
 ROWS = {
     "focused": "--clicks clicks-20.csv",
-    "focused-b": "--clicks clicks-20b.csv",
-    "focused-c": "--clicks clicks-20c.csv",
-    "focused-5": "--clicks clicks-5.csv",
     "lcbm": LCBM,
     "lcbm-alpha-0": f"{LCBM} --set alpha=0",
     "lcbm-reverse": f"{LCBM} --set direction=reverse",

@@ -1,0 +1,140 @@
+"""What each piece of the focused model brings, on CUB or a sample of it.
+
+    python benchmarks/ablation.py FOLDER [--out benchmarks/ablation.json] [--sample 100]
+
+FOLDER holds CUB_200_2011/, concepts.csv and the click files. nbs/41_focused_ablation.ipynb shows the result.
+"""
+
+import argparse
+import hashlib
+import json
+import logging
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageFilter
+from torch import Tensor
+
+import concept_xai as cx
+from concept_xai.auditing.docket import Docket, open_docket
+from concept_xai.auditing.edit_checks import Editor, check_deletion, check_recolouring
+from concept_xai.auditing.edits import black_out
+from concept_xai.backbones import Backbone, Features
+from concept_xai.data import Dataset
+from concept_xai.evaluation import score_explanations
+from concept_xai.features import cached_features
+from concept_xai.fitting import learn
+from concept_xai.focused import FocusedOptions
+from concept_xai.intervals import Bootstrap, Statistic, estimate, ratio
+from concept_xai.messages import log
+from concept_xai.models import Model, explain_samples
+from concept_xai.planning import plan_fit
+from concept_xai.resources import load_networks, make_course
+from concept_xai.sources import DEFAULT_BACKBONE
+
+TWENTY = ("clicks-20.csv", "clicks-20b.csv", "clicks-20c.csv")
+ROWS: dict[str, tuple[tuple[str, ...], dict[str, object]]] = {
+    "default": (TWENTY, {}),
+    "no gates": (TWENTY, {"sight_weight": 0}),
+    "no shared maps": (TWENTY, {"share_maps": False}),
+    "no sharpening": (TWENTY, {"sharpness": 1}),
+    "no part dropout": (TWENTY, {"part_dropout": 0}),
+    "none of the four": (TWENTY, dict(FocusedOptions.FORMERLY)),
+    "default, 5 clicked": (("clicks-5.csv",), {}),
+}
+
+
+def pasted(view: Image.Image, region: Tensor, filling: Image.Image) -> Image.Image:
+    return Image.composite(filling, view, Image.fromarray(region.numpy()))
+
+
+def blur_out(view: Image.Image, region: Tensor) -> Image.Image:
+    return pasted(view, region, view.filter(ImageFilter.GaussianBlur(view.width / 14)))
+
+
+def scramble(view: Image.Image, region: Tensor) -> Image.Image:
+    """`view` with the pixels of a `region` shuffled: its colours stay, and its shapes go."""
+    pixels, inside = np.array(view), region.numpy()
+    pixels[inside] = np.random.default_rng(0).permutation(pixels[inside])
+    return Image.fromarray(pixels)
+
+
+EDITS = {"blacked out": black_out, "blurred": blur_out, "scrambled": scramble}
+
+
+def fitted(data: Dataset, options: dict[str, object]) -> Model[Any]:
+    """The model that `cx.fit` returns, without the first fit, which only reports a validation accuracy."""
+    plan = plan_fit(data, "focused", None, options, finetune=False, seed=0)
+    networks = load_networks(plan, DEFAULT_BACKBONE, None, torch.device("cpu"))
+    return learn(plan, make_course(plan, networks), networks.backbone, report=False)
+
+
+def remembering(backbone: Backbone) -> Callable[[Tensor], Features]:
+    """The forward pass of `backbone`, which all models share, run only once on each edited view."""
+    forward, known = backbone.forward, dict[bytes, tuple[Tensor, Tensor]]()
+
+    def read(pixels: Tensor) -> Features:
+        keys = [hashlib.sha256(view.contiguous().numpy()).digest() for view in pixels]
+        if new := [row for row, key in enumerate(keys) if key not in known]:
+            known.update(zip((keys[row] for row in new), zip(*forward(pixels[new]), strict=True), strict=True))
+        return Features(*(torch.stack(rows) for rows in zip(*(known[key] for key in keys), strict=True)))
+
+    return read
+
+
+def spreads(model: Model[Any], docket: Docket, read: Callable[[Tensor], Features], sample: int) -> dict[str, Tensor]:
+    """Each figure and then its bootstrap draws. All models get the same draws, so their differences are paired."""
+    photos, everyone = docket.photos, Bootstrap(docket.groups)
+    explanations = list(explain_samples(model, photos, cached_features(model.backbone, photos)))
+    outcomes = score_explanations(explanations, photos, docket.data).outcomes
+    right, hits, tries = (torch.tensor(outcomes[name]) for name in ("right", "hits", "tries"))
+    found = {"accuracy": Statistic(ratio, right), "pointing": Statistic(ratio, hits, tries)}
+    figures = {name: 100 * everyone.spread(statistic) for name, statistic in found.items()}
+
+    model.backbone.forward = read  # type: ignore[method-assign, assignment]
+    editor = Editor(model, docket, torch.cat([some.presence for some in explanations]), sample, square=48, seed=0)
+    measures = {name: next(check_deletion(editor, edit)) for name, edit in EDITS.items()}
+    for name, measure in {**measures, "recoloured": next(check_recolouring(editor))}.items():
+        draws = Bootstrap(docket.groups, measure.used)
+        figures |= {name: draws.spread(measure.statistic), f"{name}, far": draws.spread(measure.controls["far_part"])}
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--out", type=Path, default=Path(__file__).with_suffix(".json"))
+    parser.add_argument("--sample", type=int, default=100, help="test photos to edit")
+    arguments = parser.parse_args()
+    log.setLevel(logging.ERROR)
+    folder, read, means, rows = arguments.folder, None, {}, {}
+    photos, concepts = folder / "CUB_200_2011", folder / "concepts.csv"
+    clicked = {
+        file: cx.load_data(photos, concepts=concepts, clicks=folder / file) for file in (*TWENTY, "clicks-5.csv")
+    }
+    for name, (files, options) in ROWS.items():
+        fits = []
+        for file in files:
+            model = fitted(clicked[file], options)
+            read = read or remembering(model.backbone)
+            fits.append(spreads(model, docket := open_docket(model, clicked[file]), read, arguments.sample))
+            print(name, file, {figure: round(spread[0].item(), 3) for figure, spread in fits[-1].items()}, flush=True)
+        means[name] = {figure: torch.stack([fit[figure] for fit in fits]).mean(dim=0) for figure in fits[0]}
+        rows[name] = {
+            figure: {
+                **asdict(estimate(spread)),
+                "fits": [fit[figure][0].item() for fit in fits],
+                "against_default": asdict(estimate(spread - means["default"][figure])),
+            }
+            for figure, spread in means[name].items()
+        }
+    record = {"format": 1, "written_by": cx.__version__, "photos": len(docket.photos), "edited": arguments.sample}
+    arguments.out.write_text(json.dumps(record | {"rows": rows}, indent=1) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -17,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .launcher import launch
 from .messages import InputError, log
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def run_fit(arguments: argparse.Namespace) -> None:
 
 
 def dispatch(arguments: argparse.Namespace) -> None:
-    if not os.environ.get("RANK") or os.environ.get("WORLD_SIZE", "1") == "1":
+    if launch().size == 1:
         arguments.action(arguments)
     elif arguments.action is not run_fit:
         raise InputError("Only fit is shared among processes. Run this command without a launcher.")

@@ -161,8 +161,7 @@ def compare(
     check_teacher(teacher)
     if not (1 <= seeds <= 100 and 1 <= trials <= 15):
         raise InputError(f"There are {seeds} seeds and {trials} trials. Choose 1 to 100 seeds and 1 to 15 trials.")
-    taught = {sample.class_name for sample in data.split("train")}
-    if not (tested := [sample for sample in data.split("test") if sample.class_name in taught]):
+    if not (tested := data.with_classes(data.taught_classes()).split("test")):
         raise InputError("The data has no test photos to compare on. Add photos, or name a test split.")
     entrants, place = enter(methods, short_options(options, epochs, balance)), choose_device(device)
     folder = None if out is None else _check_folder(out)

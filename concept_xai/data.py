@@ -94,6 +94,11 @@ class Dataset:
         samples = (sample for sample in self.samples if sample.class_name in wanted)
         return replace(self, classes=tuple(classes), samples=tuple(samples), concepts=tuple(concepts))
 
+    def taught_classes(self) -> list[str]:
+        "Those that have a training photo."
+        taught = {sample.class_name for sample in self.split("train")}
+        return [name for name in self.classes if name in taught]
+
     def split(self, *names: str) -> list[Sample]:
         "The photos of the named splits."
         return [sample for sample in self.samples if sample.split in names]

@@ -58,11 +58,11 @@ def parse_options(kind: Method, given: Mapping[str, object], finetune: bool, pho
 # %% ../nbs/62_planning.ipynb #06fadf3a
 def _taught_classes(data: Dataset) -> tuple[Dataset, tuple[str, ...]]:
     "`data` without the classes that have no training photo, and their names."
-    taught = {sample.class_name for sample in data.split("train")}
+    taught = data.taught_classes()
     untaught = tuple(name for name in data.classes if name not in taught)
     if untaught and len(taught) < 2:
         raise InputError(f"The class {untaught[0]!r} has no training photo, and at least two need some. Add them.")
-    return data.with_classes([name for name in data.classes if name in taught]) if untaught else data, untaught
+    return data.with_classes(taught) if untaught else data, untaught
 
 
 def _teaching_photos(data: Dataset, teacher: str) -> list[Sample]:

@@ -21,6 +21,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from .launcher import launch
 from .messages import InputError, log
 
 # %% ../nbs/02_team.ipynb #d8f4ce59
@@ -44,14 +45,9 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
-def _launched() -> _Team:
-    size = int(os.environ.get("WORLD_SIZE") or 1) if os.environ.get("RANK") else 1
-    return _Team(int(os.environ["RANK"]), size) if size > 1 else _Team()
-
-
 def is_leader() -> bool:
     "Whether this is the process that speaks and writes."
-    return _launched().rank == 0
+    return launch().rank == 0
 
 
 def is_alone() -> bool:
@@ -60,7 +56,7 @@ def is_alone() -> bool:
 
 def own_device(device: torch.device) -> torch.device:
     "Under a launcher, each process takes the GPU of its number."
-    if device.type != "cuda" or _launched().size == 1:
+    if device.type != "cuda" or launch().size == 1:
         return device
     if (index := int(os.environ.get("LOCAL_RANK") or 0)) >= torch.cuda.device_count():
         raise InputError("This machine has more processes than GPUs. Start one for each, or give --device cpu.")
@@ -97,7 +93,7 @@ def only_the_leader_speaks() -> Iterator[None]:
 @contextmanager
 def together() -> Iterator[None]:
     "The launched processes share the work of this block. All of them must enter it."
-    with _as(team := _launched()), only_the_leader_speaks():
+    with _as(team := _Team(*launch())), only_the_leader_speaks():
         if team.size > 1:
             log.info(f"Sharing the work among {team.size} processes.")
         yield

@@ -17,9 +17,10 @@ from .places import marks_in_view
 from ..data import Concept, Dataset, Mark, Sample
 from ..explanation import Explainer, Explanation
 from ..intervals import group_numbers
-from ..messages import InputError, listed, log, suggest
+from ..messages import InputError, suggest
 from ..models import Provenance
 from ..photos import Photo
+from ..remarks import warn_of_untaught
 from ..tables import fold
 
 # %% ../../nbs/audit/08_docket.ipynb #e7aa6df6
@@ -160,13 +161,11 @@ def explained(model: Explainer, images: Sequence[Photo]) -> Explanation:
 
 def _without_strangers(data: Dataset, classes: Sequence[str]) -> Dataset:
     "As `fit` does, leave out the classes that have no training photo."
-    trained = {sample.class_name for sample in data.split("train")}
+    trained = data.taught_classes()
     known = {fold(name) for name in (*classes, *trained)}
     if not trained or not (strangers := [name for name in data.classes if fold(name) not in known]):
         return data
-    log.warning(
-        f"Classes that have no training photo are left out: {listed(strangers)}.{suggest(strangers[0], classes)}"
-    )
+    warn_of_untaught(strangers, classes)
     return data.with_classes([name for name in data.classes if name not in strangers])
 
 

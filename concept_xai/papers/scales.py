@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..launcher import launch
 from ..messages import InputError, suggest
 from ..published.stand_ins import MARKER
 
@@ -48,7 +49,7 @@ def current_scale(settings: Mapping[str, str] = os.environ) -> Scale:
     )
     if (name := name.lower() or "generated") not in SCALES:
         raise InputError(f"There is no scale {name!r}.{suggest(name, SCALES)} Choose from: {', '.join(SCALES)}.")
-    if settings.get("RANK") and settings.get("WORLD_SIZE", "1") != "1":
+    if launch(settings).size > 1:
         raise InputError("An experiment runs in one process. For several GPUs, start one item on each.")
     if name == "generated":
         return Scale()

@@ -19,7 +19,7 @@ from .data import Concept
 from .layers import ConceptMaps
 from .lessons import Course, Lesson
 from .looking import FocusedAttention, Glance
-from .losses import concept_loss, cover_of, drop_sites, place_loss, sight_loss
+from .losses import concept_loss, cover_of, drop_sites, kept_share, place_loss, sight_loss
 from .messages import batches
 from .models import Account
 from .options import option
@@ -102,10 +102,14 @@ class Focused(ConceptModel[FocusedOptions]):
 
     def finish(self, course: Course) -> None:
         super().finish(course)
-        if self.focus.sight and not self.options.concepts_per_class:
+        if self.options.concepts_per_class:
+            return
+        if self.focus.sight:
             photos = course.shuffled()[:4096]
             logits, classes = course.collect(self.classify, photos).cpu(), course.data.class_indices(photos)
             self.head.bias.add_(fair_shift(logits, classes, course.importance(photos)).to(self.head.bias))
+        for weight in self.head.parameters():
+            weight.div_(kept_share(len(self.focus.gated), self.options.part_dropout))
 
     def _glance(self, features: Features) -> Glance:
         return self.focus.glance(features.grid.flatten(1, 2), self.standardise)

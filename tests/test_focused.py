@@ -91,3 +91,11 @@ def test_a_run_of_the_first_version_keeps_its_design_when_it_is_saved_again(tmp_
     old.save(tmp_path / "again")
     before, after = (model.explain(STORED / "bird.png") for model in (old, cx.load(tmp_path / "again")))
     assert before.records() == after.records() and torch.allclose(before.presence, before.scores.sigmoid())
+
+
+def test_dropping_parts_in_training_does_not_leave_the_model_unsure_of_whole_photos(birds):
+    model = cx.fit(birds, backbone="tiny-birds", epochs=6, options={"validation": 0, "part_dropout": 0.8})
+    photos = birds.split("test")[::3]
+    found = model.explain([photo.path for photo in photos])
+    right = found.predictions == birds.class_indices(photos)
+    assert abs(found.probabilities.amax(dim=1).mean() - right.float().mean()) < 0.025

@@ -16,6 +16,7 @@ from playwright.sync_api import expect
 import concept_xai as cx
 from concept_xai.clicking.desk import Desk
 from concept_xai.clicking.server import ClickServer
+from concept_xai.sources import load_backbone
 
 TURNS = {1: None, 3: "ROTATE_180", 6: "ROTATE_90", 7: "TRANSVERSE", 8: "ROTATE_270"}  # what each EXIF tag undoes
 
@@ -112,6 +113,7 @@ def test_keys_boxes_and_reloads(tool, small):
 
 
 def test_quick_clicks_all_count_and_the_teacher_offers_more(tool, small):
+    load_backbone("tiny-birds")  # with an empty cache it is trained now, and not while the page is waited for
     page = tool(small, photos=1)
     parts = page.locator(".parts bdi").all_text_contents()
     for place in [on_screen(page, 0.3 + 0.05 * number, 0.5) for number in range(len(parts))]:

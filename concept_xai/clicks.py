@@ -16,7 +16,7 @@ from .data import Dataset, Sample
 from .features import FeatureSource
 from .layers import Standardise
 from .messages import batches, progress
-from .teachers import PartTeacher, part_maps, parts_of, resample
+from .teachers import PartTeacher, part_maps, parts_of, resample, sits_on
 from .team import shared_out
 
 # %% ../nbs/26_clicks.ipynb #baef7d6c
@@ -48,9 +48,8 @@ def fit_probe(grid: Tensor, bumps: Tensor, penalty: float = 0.5) -> Tensor:
 # %% ../nbs/26_clicks.ipynb #7a59110d
 def absent_parts(data: Dataset, samples: Sequence[Sample]) -> Tensor:
     "The parts that each photo is taken not to have, (photos, parts)."
-    parts = parts_of(data)
-    sits_on = torch.tensor([[float(concept.part == part) for part in parts] for concept in data.concepts])
-    lacking = torch.cat([(data.truth(batch) != 0).float() @ sits_on == 0 for batch in batches(samples, 256)])
+    parts, seats = parts_of(data), sits_on(data).T
+    lacking = torch.cat([(data.truth(batch) != 0).float() @ seats == 0 for batch in batches(samples, 256)])
     marked = torch.tensor([[any(mark.part == part for mark in sample.marks) for part in parts] for sample in samples])
     witnesses = lacking & (marked.any(dim=1) | lacking.all(dim=1))[:, None]
     return lacking & (witnesses.sum(dim=0) >= 3) & ~(witnesses & marked).any(dim=0)

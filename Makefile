@@ -27,13 +27,13 @@ figure: export CONCEPT_XAI_SCALE := $(or $(SCALE),$(CONCEPT_XAI_SCALE))
 figure: export CONCEPT_XAI_DATA := $(or $(DATA),$(CONCEPT_XAI_DATA))
 figure: export CONCEPT_XAI_SETS := $(or $(SETS),$(CONCEPT_XAI_SETS))
 figure: $(READY)
-	@$(BIN)/python -c 'from concept_xai.papers.running import main; main()' "$(ITEM)"
+	@$(BIN)/python -c 'from concept_xai.papers.scoreboard import figure_command; figure_command()' "$(ITEM)"
 
-# The paper scale, with the papers' backbones, for one epoch on generated stand-ins.
+# The paper scale, with the papers' backbones, for one epoch on mock data sets.
 rehearsal: $(READY)
-	rm -rf scratch/stand-ins
-	$(BIN)/python -c 'import pathlib, concept_xai.published.stand_ins as s; s.write_stand_ins(pathlib.Path("scratch/stand-ins"))'
-	$(MAKE) figure ITEM="$(or $(ITEM),all)" SCALE=paper DATA=scratch/stand-ins
+	rm -rf scratch/mock
+	$(BIN)/python -c 'import pathlib, concept_xai.datasets.mock_datasets as m; m.write_mock_datasets(pathlib.Path("scratch/mock"))'
+	$(MAKE) figure ITEM="$(or $(ITEM),all)" SCALE=paper DATA=scratch/mock
 
 pictures: $(READY)
 	$(BIN)/python docs/pictures.py
@@ -44,6 +44,8 @@ lab: $(READY)
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+	npx --yes @biomejs/biome@2.6.12 lint --error-on-warnings
 
 # Exporting and cleaning must change nothing: the notebooks and the package agree.
 in-sync: $(READY)
@@ -51,7 +53,7 @@ in-sync: $(READY)
 	$(BIN)/nbdev_export && $(BIN)/nbdev_clean && test "$$before" = "$$(sums)" || \
 	{ echo "The notebooks and the package disagreed. They were exported again: commit the result."; exit 1; }
 
-# make edit NB=03_geometry, change scratch/03_geometry.py, then make notebook NB=03_geometry
+# make edit NB=data/02_geometry, change scratch/data/02_geometry.py, then make notebook NB=data/02_geometry
 edit: $(READY)
 	mkdir -p $(dir scratch/$(NB))
 	$(BIN)/jupytext --to py:percent --output scratch/$(NB).py nbs/$(NB).ipynb

@@ -2,7 +2,7 @@
 
     python benchmarks/ablation.py FOLDER [--out benchmarks/ablation.json] [--sample 100]
 
-FOLDER holds CUB_200_2011/, concepts.csv and the click files. nbs/41_focused_ablation.ipynb shows the result.
+FOLDER holds CUB_200_2011/, concepts.csv and the click files. nbs/methods/05_focused_ablation.ipynb shows the result.
 """
 
 import argparse
@@ -16,25 +16,25 @@ from typing import Any
 
 import numpy as np
 import torch
+from concept_xai.auditing.edit_checks import ImageEditor, check_deletion, check_recolouring
+from concept_xai.auditing.edits import black_out
+from concept_xai.auditing.eval_set import EvalSet, make_eval_set
+from concept_xai.backbones.backbone import Backbone, Features
+from concept_xai.backbones.features import cached_features
+from concept_xai.backbones.sources import DEFAULT_BACKBONE
+from concept_xai.core.model import Model, explain_samples
+from concept_xai.data.dataset import Dataset
+from concept_xai.methods.focused import FocusedOptions
+from concept_xai.metrics.bootstrap import Bootstrap, Statistic, confidence_interval, ratio
+from concept_xai.training.evaluation import score_explanations
+from concept_xai.training.fitting import train_with_refit
+from concept_xai.training.networks import load_networks, make_training_data
+from concept_xai.training.planning import plan_fit
+from concept_xai.utils.console import log
 from PIL import Image, ImageFilter
 from torch import Tensor
 
 import concept_xai as cx
-from concept_xai.auditing.docket import Docket, open_docket
-from concept_xai.auditing.edit_checks import Editor, check_deletion, check_recolouring
-from concept_xai.auditing.edits import black_out
-from concept_xai.backbones import Backbone, Features
-from concept_xai.data import Dataset
-from concept_xai.evaluation import score_explanations
-from concept_xai.features import cached_features
-from concept_xai.fitting import learn
-from concept_xai.focused import FocusedOptions
-from concept_xai.intervals import Bootstrap, Statistic, estimate, ratio
-from concept_xai.messages import log
-from concept_xai.models import Model, explain_samples
-from concept_xai.planning import plan_fit
-from concept_xai.resources import load_networks, make_course
-from concept_xai.sources import DEFAULT_BACKBONE
 
 TWENTY = ("clicks-20.csv", "clicks-20b.csv", "clicks-20c.csv")
 ROWS: dict[str, tuple[tuple[str, ...], dict[str, object]]] = {
@@ -70,7 +70,7 @@ def fitted(data: Dataset, options: dict[str, object]) -> Model[Any]:
     """The model that `cx.fit` returns, without the first fit, which only reports a validation accuracy."""
     plan = plan_fit(data, "focused", None, options, finetune=False, seed=0)
     networks = load_networks(plan, DEFAULT_BACKBONE, None, torch.device("cpu"))
-    return learn(plan, make_course(plan, networks), networks.backbone, report=False)
+    return train_with_refit(plan, make_training_data(plan, networks), networks.backbone, report=False)
 
 
 def remembering(backbone: Backbone) -> Callable[[Tensor], Features]:
@@ -86,21 +86,26 @@ def remembering(backbone: Backbone) -> Callable[[Tensor], Features]:
     return read
 
 
-def spreads(model: Model[Any], docket: Docket, read: Callable[[Tensor], Features], sample: int) -> dict[str, Tensor]:
+def spreads(model: Model[Any], eval_set: EvalSet, read: Callable[[Tensor], Features], sample: int) -> dict[str, Tensor]:
     """Each figure and then its bootstrap draws. All models get the same draws, so their differences are paired."""
-    photos, everyone = docket.photos, Bootstrap(docket.groups)
+    photos, everyone = eval_set.photos, Bootstrap(eval_set.groups)
     explanations = list(explain_samples(model, photos, cached_features(model.backbone, photos)))
-    outcomes = score_explanations(explanations, photos, docket.data).outcomes
+    outcomes = score_explanations(explanations, photos, eval_set.data).outcomes
     right, hits, tries = (torch.tensor(outcomes[name]) for name in ("right", "hits", "tries"))
     found = {"accuracy": Statistic(ratio, right), "pointing": Statistic(ratio, hits, tries)}
-    figures = {name: 100 * everyone.spread(statistic) for name, statistic in found.items()}
+    figures = {name: 100 * everyone.resample(statistic) for name, statistic in found.items()}
 
     model.backbone.forward = read  # type: ignore[method-assign, assignment]
-    editor = Editor(model, docket, torch.cat([some.presence for some in explanations]), sample, square=48, seed=0)
+    editor = ImageEditor(
+        model, eval_set, torch.cat([some.presence for some in explanations]), sample, square=48, seed=0
+    )
     measures = {name: next(check_deletion(editor, edit)) for name, edit in EDITS.items()}
     for name, measure in {**measures, "recoloured": next(check_recolouring(editor))}.items():
-        draws = Bootstrap(docket.groups, measure.used)
-        figures |= {name: draws.spread(measure.statistic), f"{name}, far": draws.spread(measure.controls["far_part"])}
+        draws = Bootstrap(eval_set.groups, measure.used)
+        figures |= {
+            name: draws.resample(measure.statistic),
+            f"{name}, far": draws.resample(measure.controls["far_part"]),
+        }
     return figures
 
 
@@ -121,18 +126,18 @@ def main() -> None:
         for file in files:
             model = fitted(clicked[file], options)
             read = read or remembering(model.backbone)
-            fits.append(spreads(model, docket := open_docket(model, clicked[file]), read, arguments.sample))
+            fits.append(spreads(model, eval_set := make_eval_set(model, clicked[file]), read, arguments.sample))
             print(name, file, {figure: round(spread[0].item(), 3) for figure, spread in fits[-1].items()}, flush=True)
         means[name] = {figure: torch.stack([fit[figure] for fit in fits]).mean(dim=0) for figure in fits[0]}
         rows[name] = {
             figure: {
-                **asdict(estimate(spread)),
+                **asdict(confidence_interval(spread)),
                 "fits": [fit[figure][0].item() for fit in fits],
-                "against_default": asdict(estimate(spread - means["default"][figure])),
+                "against_default": asdict(confidence_interval(spread - means["default"][figure])),
             }
             for figure, spread in means[name].items()
         }
-    record = {"format": 1, "written_by": cx.__version__, "photos": len(docket.photos), "edited": arguments.sample}
+    record = {"format": 1, "written_by": cx.__version__, "photos": len(eval_set.photos), "edited": arguments.sample}
     arguments.out.write_text(json.dumps(record | {"rows": rows}, indent=1) + "\n", encoding="utf-8")
 
 

@@ -7,9 +7,10 @@ import argparse
 import time
 from collections.abc import Callable
 
+from concept_xai.backbones.features import cached_features, live_features
+from concept_xai.utils.console import batches
+
 import concept_xai as cx
-from concept_xai.features import cached_features, live_features
-from concept_xai.messages import batches
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -10,11 +10,10 @@ import sys
 from pathlib import Path
 
 import torch
-
-from concept_xai.clip import Clip, ClipTeacher
-from concept_xai.features import cached_features
-from concept_xai.options import Options
-from concept_xai.papers.sets import load_set
+from concept_xai.backbones.features import cached_features
+from concept_xai.core.options import Options
+from concept_xai.papers.datasets import load_set
+from concept_xai.teachers.clip import Clip, ClipTeacher
 
 folder, clip = Path(sys.argv[1]), Clip(Options.clip_model, torch.device("cpu"))
 whole, thinned = load_set("cub50", folder), load_set("cub50-clip", folder)

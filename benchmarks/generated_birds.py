@@ -5,11 +5,12 @@ python benchmarks/generated_birds.py
 
 import logging
 
+from concept_xai.datasets.synthetic_dataset import example_birds
+from concept_xai.teachers.tiny_clip import tiny_clip
+from concept_xai.training.evaluation import evaluate
+from concept_xai.training.planning import TEACHERS
+
 import concept_xai as cx
-from concept_xai.evaluation import evaluate
-from concept_xai.examples import example_birds
-from concept_xai.planning import TEACHERS
-from concept_xai.tiny_clip import tiny_clip
 
 
 def report(name: str, method: str, teacher: str, **options: object) -> None:

@@ -21,16 +21,16 @@ from typing import Any
 import timm
 import torch
 import torch.nn.functional as F
+from concept_xai.backbones.backbone import Backbone, Origin, View
+from concept_xai.data.dataset import Concept, Dataset, Mark, Sample
+from concept_xai.data.images import open_photo
+from concept_xai.datasets.birds import BIRD_CONCEPTS, Bird
+from concept_xai.teachers.clip import crop_boxes, cut_crops, cut_crops_on
+from concept_xai.training.loop import train
+from concept_xai.training.networks import Networks, make_training_data
+from concept_xai.training.planning import plan_fit
 
 import concept_xai as cx
-from concept_xai.backbones import Backbone, Origin, View
-from concept_xai.birds import CONCEPTS, Bird
-from concept_xai.clip import crop_boxes, cut_crops, cut_crops_on
-from concept_xai.data import Concept, Dataset, Mark, Sample
-from concept_xai.photos import open_photo
-from concept_xai.planning import plan_fit
-from concept_xai.resources import Networks, make_course
-from concept_xai.training import train
 
 SIZE, CLASSES, GPU = (500, 375), tuple(f"class {number}" for number in range(50)), torch.device("cuda")
 PAPER = {"backbone_precision": "fp32", "batch_size": 8}
@@ -58,9 +58,9 @@ def ours(data: Dataset, method: str, options: Mapping[str, object], epochs: int)
     backbone = Backbone(timm.create_model("resnet50", num_classes=0), View(), Origin("resnet50", "timm", {})).to(GPU)
     ends, start = list[float](), clock()
     plan = plan_fit(data, method, "annotations", {"epochs": epochs, "validation": 0, **options}, True, 0)
-    model: Any = plan.kind(backbone, data.classes, plan.outline.concepts, plan.options).to(GPU)
-    model.review = lambda *_: ends.append(clock())
-    train(model, make_course(plan, Networks(backbone, None, None)))
+    model: Any = plan.kind(backbone, data.classes, plan.requirements.concepts, plan.options).to(GPU)
+    model.on_epoch_end = lambda *_: ends.append(clock())
+    train(model, make_training_data(plan, Networks(backbone, None, None)))
     return summary(start, ends, len(data.samples))
 
 
@@ -124,7 +124,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         with ProcessPoolExecutor() as pool:
             samples = tuple(pool.map(partial(draw, Path(folder)), range(arguments.photos), chunksize=16))
-        parts = list(CONCEPTS.values())
+        parts = list(BIRD_CONCEPTS.values())
         concepts = tuple(Concept(f"concept {k}", parts[k % len(parts)], CLASSES[k % 4 :: 4]) for k in range(72))
         print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, concept_xai {cx.__version__}")
         compare(Dataset(CLASSES, samples, concepts), arguments.epochs)

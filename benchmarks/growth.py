@@ -16,12 +16,12 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from concept_xai.cli.outputs import write_explanations
+from concept_xai.data.dataset import Dataset, Sample
+from concept_xai.data.tables import write_table
 from torch import nn
 
 import concept_xai as cx
-from concept_xai.data import Dataset, Sample
-from concept_xai.tables import write_table
-from concept_xai.writing import write_explanations
 
 
 def copied(folder: Path, copies: int) -> tuple[Path, Dataset, list[tuple[str, Sample]]]:
@@ -73,15 +73,13 @@ def ten_times(folder: Path) -> Iterator[tuple[str, str, str]]:
 
 
 def wide(folder: Path) -> Iterator[tuple[str, str, str]]:
-    (out, data, photos), chance = copied(folder, 1), random.Random(0)
+    (out, data, photos), rng = copied(folder, 1), random.Random(0)
     photos.sort(key=lambda photo: not photo[1].marks)
     rows = [(name, f"class {n % 1000}", "train" if n < 1000 else "test") for n, (name, _) in enumerate(photos[:1200])]
     write_table(out / "images.csv", ["image", "class", "split"], rows)
     parts = [concept.part for concept in data.concepts]
     table = [
-        (f"class {c}", f"concept {k}", parts[k % len(parts)])
-        for k in range(4000)
-        for c in chance.sample(range(1000), 10)
+        (f"class {c}", f"concept {k}", parts[k % len(parts)]) for k in range(4000) for c in rng.sample(range(1000), 10)
     ]
     write_table(out / "concepts.csv", ["class", "concept", "part"], table)
     seconds, memory = apart(out, epochs=1, explained=200)

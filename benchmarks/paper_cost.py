@@ -14,14 +14,14 @@ from typing import Any
 import open_clip
 import timm
 import torch
-
-from concept_xai.data import Dataset
-from concept_xai.fitting import choose_device
-from concept_xai.papers import recipes
-from concept_xai.papers.bench import Bench, Recipe
-from concept_xai.papers.results import markdown_table
+from concept_xai.data.dataset import Dataset
+from concept_xai.methods.registry import METHODS
+from concept_xai.papers.context import ExperimentContext, FitConfig
 from concept_xai.papers.scales import Scale
-from concept_xai.registry import METHODS
+from concept_xai.utils.devices import choose_device
+from concept_xai.utils.text import markdown_table
+
+from concept_xai.papers import recipes
 
 DEVICE = choose_device(None)
 PHOTOS = {"cub": 5994, "stanford-cars": 8144, "fitzpatrick17k": 9896, "imagenet-animal": 510_530}
@@ -46,17 +46,17 @@ def rate(backbone: str, training: bool) -> float:
     return found
 
 
-def bench(name: str) -> Bench:
-    return Bench(Scale("paper"), Dataset((), ()), name=name)
+def context(name: str) -> ExperimentContext:
+    return ExperimentContext(Scale("paper"), Dataset((), ()), name=name)
 
 
-def hours(recipe: Recipe, photos: int) -> float:
-    start = recipe.backbone
-    while isinstance(start, Recipe):
+def hours(config: FitConfig, photos: int) -> float:
+    start = config.backbone
+    while isinstance(start, FitConfig):
         start = start.backbone
-    if not recipe.finetune:
+    if not config.finetune:
         return photos / rate(start, False) / 3600
-    epochs = METHODS[recipe.method].options_type.parse(recipe.options).epochs
+    epochs = METHODS[config.method].options_type.parse(config.options).epochs
     return 3 * epochs * photos / rate(start, True) / 3600
 
 
@@ -65,14 +65,14 @@ def rows() -> Iterator[tuple[str, str, float]]:
         return 49 * photos / rate("CLIP", False) / 3600
 
     def bi_ice(name: str, preset: str, size: str = "small") -> float:
-        return hours(recipes.bi_ice(bench(name), preset, size), PHOTOS[name])
+        return hours(recipes.bi_ice(context(name), preset, size), PHOTOS[name])
 
     for name in recipes.LCBM_SETS["paper"]:
-        fits = sum(hours(make(bench(name)), PHOTOS[name]) for make in (recipes.lcbm, recipes.black_box))
+        fits = sum(hours(make(context(name)), PHOTOS[name]) for make in (recipes.lcbm, recipes.black_box))
         yield "LCBM's Table 1, and all that shares its fits", name, fits + crops(PHOTOS[name])
-    lcbm = hours(recipes.lcbm(bench("cub")), PHOTOS["cub"])
+    lcbm = hours(recipes.lcbm(context("cub")), PHOTOS["cub"])
     yield "LCBM's Table 4, seven more fits", "cub", 7 * lcbm + crops(PHOTOS["cub"])
-    yield "LCBM's Table 13", "cub", lcbm + hours(recipes.black_box(bench("cub")), PHOTOS["cub"])
+    yield "LCBM's Table 13", "cub", lcbm + hours(recipes.black_box(context("cub")), PHOTOS["cub"])
     for name, size in {"cifar100": "tiny", "cub": "large", "imagenet": "small", "places365": "small"}.items():
         yield "Bi-ICE's Table A-1", name, bi_ice(name, name, size)
     yield "Table A-2 and Figure A-17, three fits", "cub", 3 * bi_ice("cub", "cub-unsupervised")
@@ -83,7 +83,7 @@ def rows() -> Iterator[tuple[str, str, float]]:
     yield "Figure A-3, two more fits", "imagenet", 2 * bi_ice("imagenet", "imagenet")
     yield "Figure A-8", "cub", bi_ice("cub-cropped-50", "cub-unsupervised")
     yield "Figures A-9 to A-13 and E.2, nine fits", "20 of imagenet's classes", 9 * bi_ice("fish", "imagenet")
-    yield "D.3 and the other figures, frozen", "cub", hours(recipes.analysed(bench("cub")), PHOTOS["cub"])
+    yield "D.3 and the other figures, frozen", "cub", hours(recipes.analysed(context("cub")), PHOTOS["cub"])
 
 
 if __name__ == "__main__":

@@ -16,38 +16,37 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from concept_xai.backbones.backbone import Backbone
+from concept_xai.backbones.sources import load_backbone
+from concept_xai.clicking.selection import PartPrediction, diverse_photos, predict_parts
+from concept_xai.core.explanation import find_peaks
+from concept_xai.data.dataset import Dataset, Sample, parts_of
+from concept_xai.training.evaluation import score_peaks
 
 import concept_xai as cx
-from concept_xai.backbones import Backbone
-from concept_xai.clicking.picking import Guess, guess_parts, varied_photos
-from concept_xai.data import Dataset, Sample
-from concept_xai.evaluation import score_peaks
-from concept_xai.explanation import find_peaks
-from concept_xai.sources import load_backbone
-from concept_xai.teachers import parts_of
 
 
-def pointing(guesses: list[Guess], data: Dataset) -> float:
-    photos, columns = [g.photo for g in guesses], [parts_of(data).index(c.part or "") for c in data.concepts]
-    peaks = torch.stack([cx.Geometry(g.photo.size, 1).to_photo(find_peaks(g.maps))[columns] for g in guesses])
+def pointing(predictions: list[PartPrediction], data: Dataset) -> float:
+    photos, columns = [g.photo for g in predictions], [parts_of(data).index(c.part or "") for c in data.concepts]
+    peaks = torch.stack([cx.Geometry(g.photo.size, 1).to_photo(find_peaks(g.maps))[columns] for g in predictions])
     return score_peaks([photo.class_name for photo in photos], peaks, photos, data).pointing
 
 
 def draw(data: Dataset, backbone: Backbone, seed: int) -> Iterator[tuple[str, float]]:
-    def guesses(clicked: list[Sample], others: list[Sample]) -> list[Guess]:
-        return guess_parts(data, {photo.name: photo.annotations for photo in clicked}, others, backbone)
+    def predictions(clicked: list[Sample], others: list[Sample]) -> list[PartPrediction]:
+        return predict_parts(data, {photo.name: photo.annotations for photo in clicked}, others, backbone)
 
     photos = random.Random(seed).sample(data.split("train"), len(data.split("train")))
     pool, judged = photos[: len(photos) // 2], photos[-300:]
-    varied = varied_photos(replace(data, samples=tuple(pool)))
-    first = guesses(varied[:20], judged)
-    doubted = [guess.photo for guess in guesses(varied[:20], varied[20:220])[:5]]
-    yield "20 random", pointing(guesses(pool[:20], judged), data)
+    varied = diverse_photos(replace(data, samples=tuple(pool)))
+    first = predictions(varied[:20], judged)
+    doubted = [prediction.photo for prediction in predictions(varied[:20], varied[20:220])[:5]]
+    yield "20 random", pointing(predictions(pool[:20], judged), data)
     yield "20 varied", pointing(first, data)
     yield "  on the least sure tenth", pointing(first[:30], data)
     yield "  on the surest tenth", pointing(first[-30:], data)
-    yield "25 varied", pointing(guesses(varied[:25], judged), data)
-    yield "20 varied and the 5 least sure", pointing(guesses(varied[:20] + doubted, judged), data)
+    yield "25 varied", pointing(predictions(varied[:25], judged), data)
+    yield "20 varied and the 5 least sure", pointing(predictions(varied[:20] + doubted, judged), data)
 
 
 def main() -> None:

@@ -24,6 +24,15 @@ import growth
 import open_clip
 import torch
 import transformers
+from concept_xai.backbones.backbone import View
+from concept_xai.backbones.sources import DEFAULT_BACKBONE
+from concept_xai.cli.outputs import write_explanations
+from concept_xai.core.options import Options
+from concept_xai.data.dataset import Dataset
+from concept_xai.data.geometry import upsample
+from concept_xai.data.images import open_photo
+from concept_xai.teachers.clip import Clip, ClipTeacher
+from concept_xai.utils.console import batches
 from PIL import Image, ImageOps
 from pytorch_grad_cam import GradCAM
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
@@ -31,15 +40,6 @@ from torch import nn
 from torchvision.transforms.functional import normalize, to_tensor
 
 import concept_xai as cx
-from concept_xai.backbones import View
-from concept_xai.clip import Clip, ClipTeacher
-from concept_xai.data import Dataset
-from concept_xai.geometry import enlarge
-from concept_xai.messages import batches
-from concept_xai.options import Options
-from concept_xai.photos import open_photo
-from concept_xai.sources import DEFAULT_BACKBONE
-from concept_xai.writing import write_explanations
 
 Row = tuple[str, str, str]  # the work, the figure and the target
 
@@ -83,7 +83,7 @@ class Scores(nn.Module):
 
 def maps(folder: Path) -> Iterator[Row]:
     model, photo = briefly(folder, "lcbm", "resnet50.a1_in1k"), birds(folder).split("test")[0].path
-    ours = statistics.median(seconds(lambda: enlarge(model.explain(photo).attention, 224)) for _ in range(15))
+    ours = statistics.median(seconds(lambda: upsample(model.explain(photo).attention, 224)) for _ in range(15))
     pixels = model.backbone.view.pixels([open_photo(photo)])
     with GradCAM(Scores(model.requires_grad_()), [model.backbone.network.layer4]) as cam:
         cam(pixels, [ClassifierOutputTarget(0)])

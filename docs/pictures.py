@@ -5,13 +5,13 @@ import tempfile
 import threading
 from pathlib import Path
 
+from concept_xai.clicking.server import ClickServer
+from concept_xai.clicking.session import ClickSession
+from concept_xai.data.dataset import Dataset
+from concept_xai.datasets.synthetic_dataset import example_birds
 from playwright.sync_api import Page, sync_playwright
 
 import concept_xai as cx
-from concept_xai.clicking.desk import Desk
-from concept_xai.clicking.server import ClickServer
-from concept_xai.data import Dataset
-from concept_xai.examples import example_birds
 
 
 def shoot(page: Page, selector: str, name: str) -> None:
@@ -27,11 +27,11 @@ def report(page: Page, data: Dataset) -> None:
 
 def click_tool(page: Page, data: Dataset) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        desk = Desk(data, Path(folder, "clicks.csv"), 20, "tiny-birds", "cpu")
-        for _ in range(3 * len(desk.lineup.parts) + 3):  # the generator's own points stand in for clicks
-            photo, part, _ = desk.round.question
-            desk.round.mark(next(mark for mark in desk.lineup.samples[photo].annotations if mark.part == part))
-        with ClickServer(desk) as server:
+        session = ClickSession(data, Path(folder, "clicks.csv"), 20, "tiny-birds", "cpu")
+        for _ in range(3 * len(session.queue.parts) + 3):  # the generator's own points stand in for clicks
+            photo, part, _ = session.state.question
+            session.state.mark(next(mark for mark in session.queue.samples[photo].annotations if mark.part == part))
+        with ClickServer(session) as server:
             threading.Thread(target=server.serve_forever, daemon=True).start()
             page.goto(server.address)
             shoot(page, ".app", "click.jpg")

@@ -5,15 +5,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+from concept_xai.cli.parser import main
+from concept_xai.core.sparse_head import ElasticNet
+from concept_xai.datasets.synthetic_dataset import example_birds, write_birds
+from concept_xai.methods.registry import METHODS
+from concept_xai.teachers.tiny_clip import tiny_clip
 from hypothesis import settings
 
 import concept_xai as cx
-from concept_xai.cli import main
-from concept_xai.examples import example_birds
-from concept_xai.flock import write_flock
-from concept_xai.registry import METHODS
-from concept_xai.sparse_head import ElasticNet
-from concept_xai.tiny_clip import tiny_clip
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -83,22 +82,22 @@ def focused(birds):
 
 
 @pytest.fixture(scope="session")
-def _small_flock(tmp_path_factory):
+def _small_birds(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
-    write_flock(folder, train=3, test=1, clicked=6)
+    write_birds(folder, train=3, test=1, clicked=6)
     return folder
 
 
 @pytest.fixture
-def flock(_small_flock, tmp_path, monkeypatch):
+def bird_folder(_small_birds, tmp_path, monkeypatch):
     """A copy of a very small flock, as the current folder, for a test to change."""
-    folder = Path(shutil.copytree(_small_flock, tmp_path / "flock"))
+    folder = Path(shutil.copytree(_small_birds, tmp_path / "flock"))
     monkeypatch.chdir(folder)
     return folder
 
 
 @pytest.fixture
-def small(flock):
+def small(bird_folder):
     return cx.load_data("images", concepts="concepts.csv", clicks="clicks.csv")
 
 

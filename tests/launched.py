@@ -6,13 +6,13 @@ import sys
 from pathlib import Path
 
 import torch
+from concept_xai.cli.parser import main
+from concept_xai.core.batches import TrainingData
+from concept_xai.teachers.tiny_clip import tiny_clip
 from torch import nn
 
 import concept_xai as cx
 from concept_xai import photo_cache, runs
-from concept_xai.cli import main
-from concept_xai.lessons import Course
-from concept_xai.tiny_clip import tiny_clip
 
 COMMAND = ["fit", "images", "--concepts", "concepts.csv", "--clicks", "clicks.csv", "--backbone", "tiny-birds"]
 COMMAND += ["--epochs", "2", "--device", "cpu", "--set", "batch_size=7"]
@@ -46,7 +46,7 @@ if __name__ == "__main__":
         setattr(owner, name, counted)
 
     count(photo_cache, "open_sample", "opened", lambda _: 1)
-    count(Course, "lesson", "taught", lambda _, photos: len(photos))
+    count(TrainingData, "lesson", "taught", lambda _, photos: len(photos))
     count(runs, "save_file", "saved", lambda *_: 1)
     status = main([*COMMAND, "--out", "two"])
     Path(f"counts-{rank}.json").write_text(json.dumps(counts))

@@ -8,23 +8,23 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from concept_xai.auditing.faulty_models import FAULTY_READERS, faulty_model, tile_dataset
+from concept_xai.auditing.measures import JUDGED_METRICS, METRICS
+from concept_xai.backbones.backbone import Backbone
+from concept_xai.data.dataset import Concept, Mark
+from concept_xai.datasets.birds import BIRD_CONCEPTS, Bird
+from concept_xai.datasets.synthetic_dataset import make_species
+from concept_xai.training.evaluation import evaluate
 from torch import nn
 
 import concept_xai as cx
-from concept_xai.auditing.measures import JUDGED, KINDS
-from concept_xai.auditing.planted import READERS, planted, tiles
-from concept_xai.backbones import Backbone
-from concept_xai.birds import CONCEPTS, Bird
-from concept_xai.data import Concept, Mark
-from concept_xai.evaluation import evaluate
-from concept_xai.flock import make_species
 
 QUICK = {"sample": 0, "training_sample": 0}
 
 
 @cache
 def audited(name):
-    return cx.audit(planted(name), tiles(), sample=30, training_sample=0)
+    return cx.audit(faulty_model(name), tile_dataset(), sample=30, training_sample=0)
 
 
 def figure(result, name):
@@ -65,10 +65,10 @@ def test_planted_models_get_their_verdict(name, faults, words):
     assert any(words in finding.text for finding in verdict if finding.trust == "no" or not faults)
 
 
-@pytest.mark.parametrize("name", READERS)
+@pytest.mark.parametrize("name", FAULTY_READERS)
 def test_every_figure_is_a_number_inside_its_interval_or_is_listed(name):
     record = json.loads(json.dumps(audited(name).record(), allow_nan=False))
-    assert set(KINDS) - set(JUDGED) == {*record["metrics"], *record["skipped"]} - {"black_box"}
+    assert set(METRICS) - set(JUDGED_METRICS) == {*record["metrics"], *record["skipped"]} - {"black_box"}
     assert not set(record["metrics"]) & set(record["skipped"])
     assert all(need.startswith("needs ") for need in record["skipped"].values())
     for metric in record["metrics"].values():
@@ -109,7 +109,9 @@ def test_a_model_that_is_a_control_scores_as_that_control():
 
 
 def test_the_table_is_said_to_flatter_and_deletion_still_finds_the_reciter():
-    result = cx.audit(planted("recites the class"), tiles(("concepts", "regions")), sample=30, training_sample=0)
+    result = cx.audit(
+        faulty_model("recites the class"), tile_dataset(("concepts", "regions")), sample=30, training_sample=0
+    )
     assert result.metrics["precision"].value == 100 and "flatters" in result.metrics["precision"].note
     trust = {finding.topic: finding.trust for finding in result.verdict}
     assert (trust["concepts"], trust["parts"]) == ("partly", "no")
@@ -117,17 +119,17 @@ def test_the_table_is_said_to_flatter_and_deletion_still_finds_the_reciter():
 
 def test_without_annotations_the_centre_and_flat_maps_are_still_caught():
     for name in ("points at the centre", "flat maps"):
-        result = cx.audit(planted(name), tiles(()), training_sample=0)
+        result = cx.audit(faulty_model(name), tile_dataset(()), training_sample=0)
         assert {"accuracy", "ece", "c_deletion"} <= set(result.metrics) and "--clicks" in result.skipped["pointing"]
         assert [finding.topic for finding in result.verdict if finding.trust == "no"] == ["maps"]
 
 
 def test_correcting_every_concept_mends_a_noisy_model():
     def noisy(pixels):
-        scores = READERS["perfect"](pixels)[0]
-        return scores + 12 * torch.randn(scores.shape, generator=chance)
+        scores = FAULTY_READERS["perfect"](pixels)[0]
+        return scores + 12 * torch.randn(scores.shape, generator=rng)
 
-    chance, perfect = torch.Generator().manual_seed(0), planted("perfect")
+    rng, perfect = torch.Generator().manual_seed(0), faulty_model("perfect")
     model = cx.wrap(
         noisy,
         perfect.head,
@@ -136,7 +138,7 @@ def test_correcting_every_concept_mends_a_noisy_model():
         size=64,
         embed=lambda x: x.mean(dim=(2, 3)),
     )
-    result = cx.audit(model, tiles(), sample=0)
+    result = cx.audit(model, tile_dataset(), sample=0)
     value, controls = figure(result, "corrected_accuracy")
     assert value > 95 and controls["uncorrected"] == result.metrics["accuracy"].value < 80
     assert figure(result, "accuracy")[1]["black_box"] > 90 and result.metrics["concepts_per_class"].value == 3
@@ -146,9 +148,9 @@ def test_correcting_every_concept_mends_a_noisy_model():
 
 def test_prototypes_are_scored_through_their_hook():
     def with_prototypes(name):
-        model = planted(name)
+        model = faulty_model(name)
         hooked = SimpleNamespace(explain=model.explain, prototype_similarity=lambda x: model.explain(x).attention)
-        return cx.audit(hooked, tiles(), **QUICK)
+        return cx.audit(hooked, tile_dataset(), **QUICK)
 
     perfect, flat = with_prototypes("perfect"), with_prototypes("flat maps")
     assert perfect.metrics["match_rank"].value == perfect.metrics["patch_alignment"].value == 100
@@ -159,7 +161,7 @@ def test_a_point_gives_no_box_unless_a_square_is_asked_for():
     def centres(sample):
         return {"marks": tuple(Mark(m.part, point=(m.box[0] + 6, m.box[1] + 6)) for m in sample.marks)}
 
-    data, model = changed(tiles(), centres), planted("perfect")
+    data, model = changed(tile_dataset(), centres), faulty_model("perfect")
     assert "needs a box" in cx.audit(model, data, **QUICK).skipped["miou"]
     squared = cx.audit(model, data, square=42, **QUICK).metrics["miou"]  # 12 of 64 pixels
     assert squared.value == pytest.approx(audited("perfect").metrics["miou"].value) and "42 px" in squared.note
@@ -169,9 +171,9 @@ def test_where_all_concepts_share_a_part_the_photos_swap():
     def only_top(sample):
         return {"marks": sample.marks[:1]}
 
-    data = changed(tiles(), only_top)
+    data = changed(tile_dataset(), only_top)
     data = replace(data, concepts=tuple(c if c.part == "top" else replace(c, part=None) for c in data.concepts))
-    result = cx.audit(planted("recites the class"), data, sample=12, training_sample=0)
+    result = cx.audit(faulty_model("recites the class"), data, sample=12, training_sample=0)
     for name in ("pointing", "inclusion", "cpgp_accuracy"):
         assert result.metrics[name].value == 100 and result.metrics[name].controls["swapped"].value < 60
     assert "far_part" in result.metrics["deletion_difference"].controls
@@ -184,7 +186,7 @@ def test_the_worst_concept_and_the_worse_site_come_to_light():
         attention[[int(name[-7:-4]) % 2 == 1 for name in found.images]] = 0  # the site in the south
         return attention
 
-    result = cx.audit(altered(planted("perfect"), attention=spoil), tiles(), by="Site", **QUICK)
+    result = cx.audit(altered(faulty_model("perfect"), attention=spoil), tile_dataset(), by="Site", **QUICK)
     pointing = [row["pointing"].value for row in result.concepts.values()]
     assert next(iter(result.concepts)) == "green middle" and pointing == sorted(pointing)
     north, south = (result.by["Site"][site] for site in ("north", "south"))
@@ -193,8 +195,8 @@ def test_the_worst_concept_and_the_worse_site_come_to_light():
 
 
 def test_intervals_are_over_groups():
-    model = planted("names the largest class")
-    grouped = cx.audit(model, changed(tiles(), lambda s: {"group": s.split + s.class_name}), by="class", **QUICK)
+    model = faulty_model("names the largest class")
+    grouped = cx.audit(model, changed(tile_dataset(), lambda s: {"group": s.split + s.class_name}), by="class", **QUICK)
     wide, narrow = grouped.metrics["accuracy"], audited("names the largest class").metrics["accuracy"]
     assert wide.high - wide.low > 2 * (narrow.high - narrow.low) and "only 4 groups" in grouped.verdict[-1].text
     assert grouped.record()["by"]["class"]["a"]["accuracy"]["low"] is None
@@ -202,14 +204,14 @@ def test_intervals_are_over_groups():
 
 
 def test_a_class_with_one_photo_has_no_interval():
-    data = replace(data := tiles(), samples=data.samples[:75])
-    classes = cx.audit(planted("perfect"), data, **QUICK).record()["classes"]
+    data = replace(data := tile_dataset(), samples=data.samples[:75])
+    classes = cx.audit(faulty_model("perfect"), data, **QUICK).record()["classes"]
     assert [(classes[name]["recall"]["n"], classes[name]["recall"]["low"]) for name in "ab"] == [(2, 100), (1, None)]
 
 
 def test_a_few_marked_photos_give_a_figure_but_no_verdict():
-    data = changed(tiles(), lambda s: {"marks": s.marks if s.name < "images/073" else ()})
-    result = cx.audit(planted("perfect"), data, **QUICK)
+    data = changed(tile_dataset(), lambda s: {"marks": s.marks if s.name < "images/073" else ()})
+    result = cx.audit(faulty_model("perfect"), data, **QUICK)
     assert (result.metrics["pointing"].value, result.metrics["pointing"].n) == (100, 3)
     assert next(finding.trust for finding in result.verdict if finding.topic == "maps") == "unknown"
 
@@ -220,17 +222,21 @@ def test_names_match_whatever_their_order_and_case():
         marks = tuple(replace(mark, part=mark.part.upper()) for mark in sample.marks)
         return {"class_name": sample.class_name.upper(), "labels": labels, "marks": marks}
 
-    data = tiles()
+    data = tile_dataset()
     concepts = tuple(Concept(c.name.upper(), c.part, tuple(map(str.upper, c.classes))) for c in data.concepts[::-1])
     data = replace(changed(data, shout), classes=("D", "C", "B", "A"), concepts=concepts)
-    assert cx.audit(planted("perfect"), data, sample=30, training_sample=0).record() == audited("perfect").record()
+    assert cx.audit(faulty_model("perfect"), data, sample=30, training_sample=0).record() == audited("perfect").record()
 
 
 def test_superclass_and_fine_accuracy():
-    data = changed(tiles(), lambda s: {"columns": {"superclass": "Early" if s.class_name in "ab" else "late"}})
-    assert cx.audit(planted("names the largest class"), data, **QUICK).metrics["superclass_accuracy"].value == 60
+    data = changed(tile_dataset(), lambda s: {"columns": {"superclass": "Early" if s.class_name in "ab" else "late"}})
+    assert cx.audit(faulty_model("names the largest class"), data, **QUICK).metrics["superclass_accuracy"].value == 60
     top = cx.wrap(
-        lambda x: READERS["perfect"](x)[0][:, :4], nn.Linear(4, 4), classes="abcd", concepts=data.concepts[:4], size=64
+        lambda x: FAULTY_READERS["perfect"](x)[0][:, :4],
+        nn.Linear(4, 4),
+        classes="abcd",
+        concepts=data.concepts[:4],
+        size=64,
     )
     assert cx.audit(top, data, **QUICK).metrics["fine_accuracy"].value == 100
 
@@ -247,9 +253,9 @@ def test_the_counterfactual_test_tells_looking_from_reciting(birds, monkeypatch)
         def read(pixels):
             found = (drawn.get((255 * view).round().byte().permute(1, 2, 0).numpy().tobytes()) for view in pixels)
             present = [choose(bird).concepts if bird else () for bird in found]
-            return torch.tensor([[(name in some) - 0.5 for name in CONCEPTS] for some in present])
+            return torch.tensor([[(name in some) - 0.5 for name in BIRD_CONCEPTS] for some in present])
 
-        model = cx.wrap(read, nn.Linear(27, 12), classes=birds.classes, concepts=list(CONCEPTS), size=64)
+        model = cx.wrap(read, nn.Linear(27, 12), classes=birds.classes, concepts=list(BIRD_CONCEPTS), size=64)
         few = replace(birds, samples=tuple(replace(s, annotations=()) for s in birds.split("test")[::15]))
         result = cx.audit(model, few, sample=24)
         return figure(result, "counterfactual_flip"), result.metrics["counterfactual_hold"].value
@@ -265,7 +271,7 @@ def test_every_method_is_audited_as_it_is_evaluated(model, birds):
     few = replace(birds, samples=(*birds.split("train"), *birds.split("test")[::5]))
     result, plain = cx.audit(model, few, sample=2, training_sample=0, square=48), evaluate(model, few)
     assert result.metrics["accuracy"].value == pytest.approx(plain.accuracy)
-    assert set(KINDS) - set(JUDGED) <= {*result.metrics, *result.skipped}
+    assert set(METRICS) - set(JUDGED_METRICS) <= {*result.metrics, *result.skipped}
     assert ("c_deletion" in result.metrics) == bool(model.concepts)
     assert ("match_rank" in result.metrics) == (model.method == "lcbm")
     if math.isnan(plain.pointing):
@@ -300,24 +306,24 @@ def test_photos_that_taught_are_never_scored(focused, birds):
 def test_an_explanations_type_and_gradients_do_not_matter(convert):
     names = ("logits", "scores", "presence", "weights", "attention")
     changes = {name: lambda found, name=name: convert(getattr(found, name)) for name in names}
-    result = cx.audit(altered(planted("perfect"), **changes), tiles(), sample=10, training_sample=8)
+    result = cx.audit(altered(faulty_model("perfect"), **changes), tile_dataset(), sample=10, training_sample=8)
     assert {finding.trust for finding in result.verdict} == {"yes"}
 
 
 def test_concepts_of_which_nothing_is_said_are_scored_where_the_model_sees_them():
-    data = tiles(("concepts", "regions"))
+    data = tile_dataset(("concepts", "regions"))
     data = replace(data, concepts=tuple(replace(concept, classes=None) for concept in data.concepts))
-    result = cx.audit(planted("perfect"), data, sample=10, training_sample=0)
+    result = cx.audit(faulty_model("perfect"), data, sample=10, training_sample=0)
     assert result.metrics["pointing"].value == 100 and result.metrics["deletion_difference"].value > 0.99
 
 
 def test_one_class_alone_gets_no_verdict_on_accuracy():
-    data = replace(data := tiles(), samples=tuple(sample for sample in data.samples if sample.class_name == "b"))
-    assert cx.audit(planted("perfect"), data, **QUICK).verdict[0].trust == "unknown"
+    data = replace(data := tile_dataset(), samples=tuple(sample for sample in data.samples if sample.class_name == "b"))
+    assert cx.audit(faulty_model("perfect"), data, **QUICK).verdict[0].trust == "unknown"
 
 
 def test_contributions_that_do_not_add_up_are_a_finding():
-    result = cx.audit(altered(planted("perfect"), logits=lambda found: 2 * found.logits), tiles(), **QUICK)
+    result = cx.audit(altered(faulty_model("perfect"), logits=lambda found: 2 * found.logits), tile_dataset(), **QUICK)
     assert "add up" in result.skipped["c_deletion"]
     assert [finding.topic for finding in result.verdict if finding.trust == "no"] == ["decision"]
 
@@ -326,22 +332,30 @@ def test_contributions_that_do_not_add_up_are_a_finding():
     ("model", "settings", "words"),
     [
         (lambda: nn.Linear(2, 2), {}, "has no explain method.*cx.wrap"),
-        (lambda: altered(planted("perfect"), classes=lambda _: list("abcx")), {}, "no class 'd', which images/003.png"),
-        (lambda: altered(planted("perfect"), logits=lambda found: found.logits / 0), {}, "070.png are not all numbers"),
+        (
+            lambda: altered(faulty_model("perfect"), classes=lambda _: list("abcx")),
+            {},
+            "no class 'd', which images/003.png",
+        ),
+        (
+            lambda: altered(faulty_model("perfect"), logits=lambda found: found.logits / 0),
+            {},
+            "070.png are not all numbers",
+        ),
         (lambda: cx.wrap(len, nn.Linear(3, 4), classes="abcd", concepts="xy"), {}, "from 2 concepts to 4 classes"),
         (
             lambda: cx.wrap(lambda x: x[:, :, 0, 0], nn.Linear(2, 4), classes="abcd", concepts="xy"),
             {},
             r"must be \(1, 2\)",
         ),
-        (lambda: planted("perfect"), {"by": "sites"}, "Did you mean 'site'"),
-        (lambda: planted("perfect"), {"sample": -1}, "sample is -1"),
-        (lambda: planted("perfect"), {"pairs": "top"}, "Choose from: all, contribution, score"),
+        (lambda: faulty_model("perfect"), {"by": "sites"}, "Did you mean 'site'"),
+        (lambda: faulty_model("perfect"), {"sample": -1}, "sample is -1"),
+        (lambda: faulty_model("perfect"), {"pairs": "top"}, "Choose from: all, contribution, score"),
     ],
 )
 def test_mistakes_are_named(model, settings, words):
     with pytest.raises(cx.InputError, match=words):
-        cx.audit(model(), tiles(), **settings)
+        cx.audit(model(), tile_dataset(), **settings)
 
 
 def test_two_audits_are_compared_only_on_the_same_photos():
@@ -349,14 +363,14 @@ def test_two_audits_are_compared_only_on_the_same_photos():
     assert differences["accuracy"].value == pytest.approx(60) and differences["accuracy"].p < 0.001
     with pytest.raises(cx.InputError, match="different photos"):
         audited("perfect").versus(
-            cx.audit(planted("perfect"), replace(data := tiles(), samples=data.samples[:-1]), **QUICK)
+            cx.audit(faulty_model("perfect"), replace(data := tile_dataset(), samples=data.samples[:-1]), **QUICK)
         )
 
 
 def test_names_stay_text():
     name = '<script>alert("x")</script> | $x$ 鳥'
-    data = changed(tiles(), lambda s: {"columns": {name.casefold(): name}})
-    result = cx.audit(planted("perfect"), data, by=name, **QUICK)
+    data = changed(tile_dataset(), lambda s: {"columns": {name.casefold(): name}})
+    result = cx.audit(faulty_model("perfect"), data, by=name, **QUICK)
     assert "<script" not in result.html() and "&lt;script&gt;" in result.html() and "鳥" in result.html()
     assert r"\<script\>" in result.markdown() and " | $x$" not in result.markdown()
 
@@ -366,8 +380,8 @@ def test_maps_can_be_scored_on_the_top_concepts_alone(focused, birds, pairs):
     """Against a count by hand, of each photo's first concept."""
     data = replace(birds, samples=tuple(birds.split("test")[:36]))
     found, hits = focused.explain([sample.path for sample in data.samples]), []
-    merits = (found.scores if pairs == "score" else found.contributions()).where(found.scores > 0, 0)
-    for row, (sample, k) in enumerate(zip(data.samples, merits.argmax(dim=1).tolist(), strict=True)):
+    ranking = (found.scores if pairs == "score" else found.contributions()).where(found.scores > 0, 0)
+    for row, (sample, k) in enumerate(zip(data.samples, ranking.argmax(dim=1).tolist(), strict=True)):
         if data.truth([sample])[0, k] == 1:
             (point,) = (mark.point for mark in sample.annotations if mark.part == found.parts[k])
             hits.append(math.dist(point, found.peak[row, k].tolist()) <= min(sample.size) / 14)

@@ -8,9 +8,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-
-from concept_xai.cli import main
-from concept_xai.examples import example_folder
+from concept_xai.cli.parser import main
+from concept_xai.datasets.synthetic_dataset import example_folder
 
 QUICK = ("--sample", 0, "--training-sample", 0)
 
@@ -48,7 +47,7 @@ def test_accuracy_and_pointing_are_those_of_explain(run, command, tmp_path):
     assert pointing["value"] == pytest.approx(100 * sum(hits) / len(hits), abs=0.12)  # the cache holds half precision
 
 
-def test_a_folder_of_new_photos_is_scored_whole_and_the_fitted_one_on_its_test_split(flock, command):
+def test_a_folder_of_new_photos_is_scored_whole_and_the_fitted_one_on_its_test_split(bird_folder, command):
     shutil.copytree("images/train", "photos")
     command("fit", "photos", "--method", "black-box", "--backbone", "tiny-birds", "--epochs", 1, "--out", "run")
     shutil.copytree("images/test", "new")
@@ -92,7 +91,7 @@ def test_a_console_without_unicode_still_gets_the_verdict(run, monkeypatch):
         (["--json", "a", "--html", "a"], "its own file"),
     ],
 )
-def test_mistakes_get_a_line_and_lose_nothing(run, flock, command, arguments, words):
+def test_mistakes_get_a_line_and_lose_nothing(run, bird_folder, command, arguments, words):
     before = Path("clicks.csv").read_bytes()
     status, _, error = command("audit", run, example_folder() / "images", *arguments)
     assert status == 2 and words in error and error.count("\n") == 1 and Path("clicks.csv").read_bytes() == before

@@ -7,6 +7,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from concept_xai.backbones.backbone import weights_digest
+from concept_xai.backbones.sources import load_backbone
+from concept_xai.data.images import open_photo
+from concept_xai.data.tables import read_table
+from concept_xai.datasets.synthetic_dataset import example_birds
+from concept_xai.methods.lf_cbm import cos_cubed
+from concept_xai.teachers.clip import Clip
+from concept_xai.teachers.detections import read_detections
+from concept_xai.teachers.tiny_clip import tiny_clip
+from concept_xai.training.evaluation import evaluate
+from concept_xai.vlg_cbm import overlap
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cosine
@@ -17,17 +28,6 @@ from transformers import BertConfig, BertModel, BertTokenizer
 
 import concept_xai as cx
 from concept_xai import features
-from concept_xai.backbones import weights_digest
-from concept_xai.clip import Clip
-from concept_xai.detections import read_detections
-from concept_xai.evaluation import evaluate
-from concept_xai.examples import example_birds
-from concept_xai.lf_cbm import cos_cubed
-from concept_xai.photos import open_photo
-from concept_xai.sources import load_backbone
-from concept_xai.tables import read_table
-from concept_xai.tiny_clip import tiny_clip
-from concept_xai.vlg_cbm import overlap
 
 LEARNERS = ["cbm", "lf-cbm", "vlg-cbm", "pcbm", "pcbm-h"]
 
@@ -121,7 +121,7 @@ def test_methods_that_score_with_clip_give_its_own_numbers(small):
     assert not labo.has_map.any() and not post_hoc.has_map.any()
 
 
-def test_clip_may_be_named_as_the_backbone(flock):
+def test_clip_may_be_named_as_the_backbone(bird_folder):
     data = names_only(cx.load_data("images", concepts="concepts.csv"))
     model = cx.fit(data, "pcbm", backbone=tiny_clip(), options={"clip_model": "nowhere"})
     assert model.backbone.cells == 1
@@ -147,7 +147,7 @@ def test_overlap_against_torchvision(first, second):
 
 
 @pytest.fixture
-def published(flock):
+def published(bird_folder):
     """The true boxes, written as VLG-CBM's files and numbered by torchvision."""
     data = cx.load_data("images", concepts="concepts.csv")
     rows = read_table(Path("truth/boxes.csv"), ["image"])

@@ -6,6 +6,16 @@ from pathlib import Path
 import pytest
 import timm
 import torch
+from concept_xai.backbones.backbone import weights_digest
+from concept_xai.backbones.normalisation import PCAProjection
+from concept_xai.data.dataset import Concept
+from concept_xai.data.images import open_photo
+from concept_xai.datasets.synthetic_dataset import example_birds
+from concept_xai.methods.bi_ice_options import BiICEOptions
+from concept_xai.methods.binding import Branch, sparsity_loss
+from concept_xai.teachers.tiny_clip import tiny_clip
+from concept_xai.training.evaluation import evaluate
+from concept_xai.training.planning import plan_fit
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import entropy
@@ -13,16 +23,6 @@ from sklearn.decomposition import PCA
 from torch import nn
 
 import concept_xai as cx
-from concept_xai.backbones import weights_digest
-from concept_xai.bi_ice_plan import BiICEOptions
-from concept_xai.binding import Branch, sparsity_loss
-from concept_xai.data import Concept
-from concept_xai.evaluation import evaluate
-from concept_xai.examples import example_birds
-from concept_xai.photos import open_photo
-from concept_xai.planning import plan_fit
-from concept_xai.tiny_clip import tiny_clip
-from concept_xai.warm_start import Narrow
 
 
 def quick(data, **options):
@@ -100,8 +100,8 @@ def test_the_sparsity_loss_lowers_the_entropy(small):
 
 def test_narrowing_is_principal_component_analysis():
     tokens = torch.randn(300, 8, generator=torch.Generator().manual_seed(0)) * torch.arange(1, 9)
-    tokens, narrow = tokens - tokens.mean(dim=0), Narrow(8, 3)
-    narrow.measure(tokens, standardise=False)
+    tokens, narrow = tokens - tokens.mean(dim=0), PCAProjection(8, 3)
+    narrow.fit(tokens, standardise=False)
     expected = torch.tensor(PCA(3).fit_transform(tokens.numpy()))
     torch.testing.assert_close(
         narrow(tokens).flip(1).abs(), (expected / expected.square().mean().sqrt()).abs(), atol=1e-3, rtol=0
@@ -140,13 +140,13 @@ def test_global_and_spatial_labels_together(birds):
     torch.testing.assert_close(total, explanation.logits[:, 3], atol=1e-4, rtol=0)
 
 
-def test_a_table_alone_teaches_global_concepts_without_clip(flock):
+def test_a_table_alone_teaches_global_concepts_without_clip(bird_folder):
     model = quick(cx.load_data("images", concepts="concepts.csv"), clip_model="nowhere")
     assert model.provenance.teacher == "" and all(concept.is_global for concept in model.vocabulary)
 
 
 def test_a_data_sets_own_attributes_wait_to_be_asked_for():
-    data = replace(example_birds(clicks=False), unasked_concepts=True)
+    data = replace(example_birds(clicks=False), bundled_concepts=True)
     plans = [plan_fit(data, "bi-ice", teacher, {}, False, 0) for teacher in (None, "annotations")]
     assert [len(plan.data.concepts) for plan in plans] == [0, 27]
 
@@ -161,7 +161,7 @@ def test_a_data_sets_own_attributes_wait_to_be_asked_for():
         (None, {"heads": 5}, "5 heads"),
     ],
 )
-def test_what_cannot_be_supervised_is_refused(flock, concepts, options, message):
+def test_what_cannot_be_supervised_is_refused(bird_folder, concepts, options, message):
     if concepts:
         Path("mine.csv").write_text(concepts)
     with pytest.raises(cx.InputError, match=message):

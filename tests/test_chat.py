@@ -11,16 +11,15 @@ import time
 import traceback
 
 import pytest
+from concept_xai.language.chat import ask, find_key
+from concept_xai.language.mock_server import MockResponse, MockServer, mock_completion
+from concept_xai.language.replies import STRING_SCHEMA, Request, object_schema
 
 import concept_xai as cx
 from concept_xai.language import chat as chat_module
-from concept_xai.language.chat import ask
-from concept_xai.language.endpoints import find_key
-from concept_xai.language.replies import TEXT, Request, fields
-from concept_xai.language.stand_in import Response, StandIn, completion
 
 KEY = "sk-test-0123456789abcdef"
-REQUESTS = [Request(f"number {number}", fields({"echo": TEXT})) for number in range(8)]
+REQUESTS = [Request(f"number {number}", object_schema({"echo": STRING_SCHEMA})) for number in range(8)]
 
 
 @pytest.fixture(autouse=True)
@@ -64,45 +63,47 @@ def test_replies_keep_their_order_and_no_more_run_at_once_than_allowed():
         running.remove(request.prompt)
         return echo(request)
 
-    with StandIn(script) as server:
+    with MockServer(script) as server:
         assert answers(server, REQUESTS + REQUESTS[:2]) == [request.prompt for request in REQUESTS + REQUESTS[:2]]
-    assert max(most) == 4 and len(server.heard) == 8
-    body = server.heard[0]
+    assert max(most) == 4 and len(server.received) == 8
+    body = server.received[0]
     assert body["response_format"]["json_schema"]["strict"] and (body["temperature"], body["max_tokens"]) == (0, 2048)
 
 
 def test_a_429_is_repeated_after_the_time_that_it_names(waits):
-    with StandIn(first(*[Response("{}", 429, {"Retry-After": "17"})] * 2)) as server:
+    with MockServer(first(*[MockResponse("{}", 429, {"Retry-After": "17"})] * 2)) as server:
         assert answers(server, REQUESTS[:1]) == ["number 0"]
-    assert waits == [17, 17] and len(server.heard) == 3
+    assert waits == [17, 17] and len(server.received) == 3
 
 
 @pytest.mark.parametrize("status", [429, 500, 503])
 def test_retries_are_bounded_and_the_job_stops(status, waits):
-    broken = Response(json.dumps({"error": {"message": "not\x1b[2J now"}}), status)
+    broken = MockResponse(json.dumps({"error": {"message": "not\x1b[2J now"}}), status)
     with (
-        StandIn(lambda _: broken) as server,
+        MockServer(lambda _: broken) as server,
         pytest.raises(cx.InputError, match=rf"answered {status} \(not \[2J now\)"),
     ):
         answers(server, retries=2, concurrency=1)
-    assert len(server.heard) == 3 and len(waits) == 2 and waits[0] < waits[1]
+    assert len(server.received) == 3 and len(waits) == 2 and waits[0] < waits[1]
 
 
 def test_a_500_and_a_broken_connection_are_repeated(waits):
-    with StandIn(first(Response("oops", 500), Response('{"choi', headers={"Content-Length": "900"}))) as server:
-        assert answers(server, REQUESTS[:1]) == ["number 0"] and len(server.heard) == 3
+    with MockServer(
+        first(MockResponse("oops", 500), MockResponse('{"choi', headers={"Content-Length": "900"}))
+    ) as server:
+        assert answers(server, REQUESTS[:1]) == ["number 0"] and len(server.received) == 3
 
 
 @pytest.mark.parametrize(("status", "mend"), [(400, "structured output"), (401, "--key-variable"), (404, "/v1")])
-def test_a_mistake_is_not_repeated_and_gets_its_mend(status, mend):
-    with StandIn(lambda _: Response("no", status)) as server, pytest.raises(cx.InputError, match=mend):
+def test_a_mistake_is_not_repeated_and_gets_its_mend(status, fix):
+    with MockServer(lambda _: MockResponse("no", status)) as server, pytest.raises(cx.InputError, match=fix):
         answers(server, concurrency=1)
-    assert len(server.heard) == 1
+    assert len(server.received) == 1
 
 
 def test_a_silent_server_times_out(waits):
     over = threading.Event()
-    with StandIn(lambda _: over.wait(60)) as server:
+    with MockServer(lambda _: over.wait(60)) as server:
         with pytest.raises(cx.InputError, match="did not answer in time"):
             answers(server, timeout=0.2, retries=1, concurrency=1)
         over.set()
@@ -110,66 +111,69 @@ def test_a_silent_server_times_out(waits):
 
 
 def test_a_server_that_has_stopped_is_named():
-    with StandIn(echo) as server:
+    with MockServer(echo) as server:
         pass
     with pytest.raises(cx.InputError, match=f"Cannot reach {server.endpoint}"):
         answers(server, retries=0)
 
 
 FAULTS = [
-    ("cut off", completion('{"echo": "num', "length")),
-    ("cut off", completion(None, "length")),
-    ("refused", completion(None, refusal="No.")),
-    ("refused", completion("", "content_filter")),
-    ("refused", Response('{"error": {"code": "content_policy_violation", "message": "No."}}', 400)),
-    *(("malformed", completion(text)) for text in ("", None, "I am sorry.", '{"echo": 1}', "{}", "[]", "[" * 10**5)),
-    *(("malformed", Response(text)) for text in ("", "<html>", "null", '{"choices": []}', '{"choices": [7]}')),
+    ("cut off", mock_completion('{"echo": "num', "length")),
+    ("cut off", mock_completion(None, "length")),
+    ("refused", mock_completion(None, refusal="No.")),
+    ("refused", mock_completion("", "content_filter")),
+    ("refused", MockResponse('{"error": {"code": "content_policy_violation", "message": "No."}}', 400)),
+    *(
+        ("malformed", mock_completion(text))
+        for text in ("", None, "I am sorry.", '{"echo": 1}', "{}", "[]", "[" * 10**5)
+    ),
+    *(("malformed", MockResponse(text)) for text in ("", "<html>", "null", '{"choices": []}', '{"choices": [7]}')),
 ]
 
 
 def test_faults_are_told_apart_and_only_they_are_asked_again():
     requests = [Request(str(number), REQUESTS[0].schema) for number in range(len(FAULTS) + 2)]
-    with StandIn(first(*(response for _, response in FAULTS))) as server:
+    with MockServer(first(*(response for _, response in FAULTS))) as server:
         assert answers(server, requests, concurrency=1)[:-2] == [fault for fault, _ in FAULTS]
         assert answers(server, requests) == [request.prompt for request in requests]
-    assert len(server.heard) == 2 * len(FAULTS) + 2
+    assert len(server.received) == 2 * len(FAULTS) + 2
 
 
 def test_the_count_comes_first_and_the_cache_follows_what_changes_an_answer(capsys, tmp_path):
-    with StandIn(lambda request: {"echo": capsys.readouterr().out}) as server:
+    with MockServer(lambda request: {"echo": capsys.readouterr().out}) as server:
         assert "3 requests to m at" in answers(server, REQUESTS[:3], concurrency=1)[0]
         assert "2 requests to m" in answers(server, REQUESTS[:5], concurrency=1, timeout=9, max_tokens=50)[3]
         answers(server, REQUESTS[:1], temperature=1)
         ask(cx.Chat(server.endpoint, "other"), [REQUESTS[0], Request("number 0", REQUESTS[0].schema, "data:,a")], "")
-        assert len(server.heard) == 8
+        assert len(server.received) == 8
         for path in (tmp_path / "cache/replies-1").iterdir():
             path.write_text('{"answer": {"ec')
         answers(server, REQUESTS[:2])
-    assert len(server.heard) == 10
+    assert len(server.received) == 10
 
 
 def test_replies_under_way_are_kept_when_another_request_fails():
     together, failed = threading.Barrier(2, timeout=30), threading.Event()
 
     def script(request):
-        if len(server.heard) <= 2 and not failed.is_set():
+        if len(server.received) <= 2 and not failed.is_set():
             together.wait()
             if request.prompt == "number 0":
                 failed.set()
-                return Response("no", 400)
+                return MockResponse("no", 400)
             failed.wait()
         return echo(request)
 
-    with StandIn(script) as server:
+    with MockServer(script) as server:
         with pytest.raises(cx.InputError, match="a rerun goes on"):
             answers(server, REQUESTS[:2])
-        assert answers(server, REQUESTS[:2]) == ["number 0", "number 1"] and len(server.heard) == 3
+        assert answers(server, REQUESTS[:2]) == ["number 0", "number 1"] and len(server.received) == 3
 
 
 @pytest.mark.parametrize(("stop", "repeated"), [(signal.SIGINT, 0), (signal.SIGKILL, 1)])
 def test_a_stopped_job_resumes_without_paying_twice(stop, repeated):
     def script(request):
-        if len(server.heard) == 4:
+        if len(server.received) == 4:
             job.send_signal(stop)
             job.stderr.readline()  # it has taken the signal, or has died
         return echo(request)
@@ -179,27 +183,29 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 c.log.setLevel("WARNING")
 requests = [r.Request(f"number {number}", r.fields({"echo": r.TEXT})) for number in range(8)]
 c.ask(cx.Chat(sys.argv[1], "m", concurrency=1), requests, "")"""
-    with StandIn(script) as server:
+    with MockServer(script) as server:
         with subprocess.Popen([sys.executable, "-c", code, server.endpoint], stderr=subprocess.PIPE) as job:
-            assert job.wait(60) != 0 and len(server.heard) < 8
+            assert job.wait(60) != 0 and len(server.received) < 8
         assert answers(server) == [request.prompt for request in REQUESTS]
-    assert len(server.heard) == 8 + repeated
+    assert len(server.received) == 8 + repeated
 
 
 def test_nothing_is_sent_if_the_answers_could_not_be_kept(tmp_path):
     (tmp_path / "cache").write_text("a file")
-    with StandIn(echo) as server, pytest.raises(cx.InputError, match="Cannot write"):
+    with MockServer(echo) as server, pytest.raises(cx.InputError, match="Cannot write"):
         answers(server)
-    assert not server.heard
+    assert not server.received
 
 
 def test_the_key_is_sent_and_stands_nowhere_else(monkeypatch, tmp_path, capsys, caplog):
     monkeypatch.setenv("MY_KEY", f" {KEY}\n")
     caplog.set_level(logging.DEBUG)
-    quoting = first({"echo": f"your key is {KEY}"}, Response(json.dumps({"error": {"message": f"Bad {KEY}."}}), 401))
-    with StandIn(quoting) as server, pytest.raises(cx.InputError, match=r"Bad \*\*\*") as caught:
+    quoting = first(
+        {"echo": f"your key is {KEY}"}, MockResponse(json.dumps({"error": {"message": f"Bad {KEY}."}}), 401)
+    )
+    with MockServer(quoting) as server, pytest.raises(cx.InputError, match=r"Bad \*\*\*") as caught:
         answers(server, key_variable="MY_KEY", concurrency=1)
-    assert server.heard[0]["authorization"] == f"Bearer {KEY}"
+    assert server.received[0]["authorization"] == f"Bearer {KEY}"
     files = [path.read_text() for path in tmp_path.rglob("*.json")]
     chat = cx.Chat(server.endpoint, "m", key_variable="MY_KEY")
     texts = [*capsys.readouterr(), caplog.text, *traceback.format_exception(caught.value), repr(vars(chat)), *files]
@@ -215,7 +221,7 @@ def test_a_key_for_openai_goes_to_no_other_host(monkeypatch):
 
 def test_only_the_named_server_hears_anything(monkeypatch, command, tmp_path):
     (classes := tmp_path / "classes.txt").write_text("heron\nstork\n")
-    with StandIn(echo) as other, StandIn(first(Response("", 307, {"Location": other.endpoint}))) as server:
+    with MockServer(echo) as other, MockServer(first(MockResponse("", 307, {"Location": other.endpoint}))) as server:
         for name in ("OPENAI_BASE_URL", "HTTP_PROXY", "http_proxy"):
             monkeypatch.setenv(name, other.endpoint)
         for name in ("NO_PROXY", "no_proxy"):
@@ -225,7 +231,7 @@ def test_only_the_named_server_hears_anything(monkeypatch, command, tmp_path):
         with pytest.raises(cx.InputError, match="points to another address"):
             answers(server, concurrency=1)
         assert answers(server, REQUESTS[:1]) == ["number 0"]
-    assert not other.heard
+    assert not other.received
 
 
 @pytest.mark.parametrize(
@@ -255,6 +261,6 @@ def test_a_key_that_cannot_be_a_header_is_not_quoted(monkeypatch):
 
 def test_openai_gets_its_own_name_for_the_token_limit(monkeypatch):
     monkeypatch.setattr(chat_module, "is_openai", lambda _: True)
-    with StandIn(echo) as server:
+    with MockServer(echo) as server:
         answers(server, REQUESTS[:1], max_tokens=99)
-    assert server.heard[0]["max_completion_tokens"] == 99 and "max_tokens" not in server.heard[0]
+    assert server.received[0]["max_completion_tokens"] == 99 and "max_tokens" not in server.received[0]

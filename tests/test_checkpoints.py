@@ -2,12 +2,12 @@
 
 import pytest
 import torch
+from concept_xai.methods.registry import METHODS
+from concept_xai.teachers.tiny_clip import tiny_clip
+from concept_xai.training.checkpoints import Checkpoint
+from concept_xai.training.loop import lr_factor
 
 import concept_xai as cx
-from concept_xai.checkpoints import Checkpoint
-from concept_xai.registry import METHODS
-from concept_xai.tiny_clip import tiny_clip
-from concept_xai.training import rate_factor
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,6 @@ def test_the_stepped_schedule_is_torchs():
     optimiser = torch.optim.SGD([torch.zeros(1)], 1.0)
     schedule = torch.optim.lr_scheduler.StepLR(optimiser, 30, 0.1)
     for epoch in range(100):
-        assert rate_factor("steps", (epoch + 0.5) / 100, 100) == pytest.approx(schedule.get_last_lr()[0])
+        assert lr_factor("steps", (epoch + 0.5) / 100, 100) == pytest.approx(schedule.get_last_lr()[0])
         optimiser.step()
         schedule.step()

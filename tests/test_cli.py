@@ -9,11 +9,11 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
+from concept_xai.methods.registry import BUILT_IN
 from PIL import ExifTags, Image
 
 import concept_xai as cx
 from concept_xai import cli, resources
-from concept_xai.registry import BUILT_IN
 
 FIT = ["fit", "images", "--concepts", "concepts.csv", "--clicks", "clicks.csv", "--out", "run"]
 QUICK = [*FIT, "--backbone", "tiny-birds", "--epochs", "2"]
@@ -24,7 +24,7 @@ def append(name, text):
     return lambda: Path(name).write_text(Path(name).read_text() + text + "\n")
 
 
-def test_fit_then_explain(flock, command):
+def test_fit_then_explain(bird_folder, command):
     status, output, _ = command(*QUICK, "--seed", "3", "--set", "focused.place_weight=2", "--balance")
     assert status == 0 and "Method focused, teacher clicks (6 marked photos)" in output
     model = cx.load("run")
@@ -84,7 +84,9 @@ def leave_one_class():
         (None, ["--out", "images", "--overwrite"], ["not a run"]),
     ],
 )
-def test_bad_input_gets_a_short_message_before_any_model_is_loaded(flock, command, monkeypatch, spoil, extra, words):
+def test_bad_input_gets_a_short_message_before_any_model_is_loaded(
+    bird_folder, command, monkeypatch, spoil, extra, words
+):
     monkeypatch.setattr(resources, "load_backbone", lambda *_: pytest.fail("long work began"))
     if spoil:
         spoil()
@@ -94,7 +96,7 @@ def test_bad_input_gets_a_short_message_before_any_model_is_loaded(flock, comman
 
 
 @pytest.mark.parametrize("extra", [[], ["--backbone", "resnet18"], ["--backbone", "tiny-birds", "--teacher", "clip"]])
-def test_a_model_that_cannot_be_downloaded(flock, tmp_path, extra):
+def test_a_model_that_cannot_be_downloaded(bird_folder, tmp_path, extra):
     offline = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
     script = Path(sys.executable).with_name("concept-xai")
     done = subprocess.run([script, *FIT, *extra], env=offline, capture_output=True, text=True)
@@ -102,14 +104,14 @@ def test_a_model_that_cannot_be_downloaded(flock, tmp_path, extra):
     assert done.returncode == 2 and len(lines) == 2 and "Cannot load the model" in lines[0], done.stderr
 
 
-def test_a_class_that_the_concept_table_forgot_is_named(flock, command):
+def test_a_class_that_the_concept_table_forgot_is_named(bird_folder, command):
     rows = Path("concepts.csv").read_text().splitlines(keepends=True)
     Path("concepts.csv").write_text("".join(row for row in rows if not row.startswith("red-crowned fantail")))
     status, _, errors = command(*QUICK)
     assert status == 0 and "no concept in the table: 1, such as 'red-crowned fantail'" in errors
 
 
-def test_an_existing_run_needs_overwrite(flock, command):
+def test_an_existing_run_needs_overwrite(bird_folder, command):
     assert command(*QUICK)[0] == 0
     before = Path("run/model.safetensors").read_bytes()
     status, output, error = command(*QUICK, "--seed", "1")
@@ -119,7 +121,7 @@ def test_an_existing_run_needs_overwrite(flock, command):
     assert command(*QUICK, "--seed", "1", "--overwrite")[0] == 0 and cx.load("run").provenance.seed == 1
 
 
-def test_going_on_without_unreadable_photos(flock, command):
+def test_going_on_without_unreadable_photos(bird_folder, command):
     Path("images", PHOTO).write_text("oops")
     status, _, error = command(*QUICK, "--skip-unreadable")
     assert status == 0 and PHOTO in error and len(cx.load("run").provenance.trained_on) == 35
@@ -127,7 +129,7 @@ def test_going_on_without_unreadable_photos(flock, command):
     assert status == 2 and PHOTO in error and len(json.loads(Path("out.json").read_text())) == 2
 
 
-def test_names_stay_text(flock, command):
+def test_names_stay_text(bird_folder, command):
     name = '<img src=x onerror="alert(1)"> $\\oops{$ & {{ 7 * 7 }}'
     Path("concepts.csv").write_text('concept,part\n"' + name.replace('"', '""') + '",beak')
     assert command(*QUICK)[0] == command("explain", "run", f"images/{PHOTO}", "--html", "out.html")[0] == 0

@@ -12,25 +12,25 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
+from concept_xai.clicking.selection import diverse_photos
+from concept_xai.clicking.server import ClickServer
+from concept_xai.clicking.session import ClickSession
+from concept_xai.data.dataset import Mark
+from concept_xai.datasets.synthetic_dataset import example_birds
 from hypothesis import given
 from hypothesis import strategies as st
 
 import concept_xai as cx
-from concept_xai.clicking.desk import Desk
-from concept_xai.clicking.picking import varied_photos
-from concept_xai.clicking.server import ClickServer
-from concept_xai.data import Mark
-from concept_xai.examples import example_birds
 
 
 def desk_for(data, out="mine.csv", photos=2):
-    return Desk(data, out, photos, "tiny-birds", "cpu")
+    return ClickSession(data, out, photos, "tiny-birds", "cpu")
 
 
-def answer(desk, do="mark", **more):
+def answer(session, do="mark", **more):
     """Answer the question that stands, as the panel does."""
-    photo, part, _ = desk.round.question
-    return desk.reply({"do": do, "photo": photo, "part": part, "shown": photo, "at": [0.5, 0.5], **more})
+    photo, part, _ = session.state.question
+    return session.reply({"do": do, "photo": photo, "part": part, "shown": photo, "at": [0.5, 0.5], **more})
 
 
 def marks_in(table, folder="images", **tables):
@@ -40,7 +40,7 @@ def marks_in(table, folder="images", **tables):
 def test_picks_take_turns_by_class_and_group_and_leave_out_copies_and_test_photos(birds):
     samples = [replace(s, group=f"patient {int(s.path.stem) // 10}-{s.class_name}") for s in birds.samples]
     copies = [replace(s, name=f"copy/{s.name}") for s in samples]
-    picks = varied_photos(replace(birds, samples=(*samples, *copies)))
+    picks = diverse_photos(replace(birds, samples=(*samples, *copies)))
     assert sorted(photo.digest for photo in picks) == sorted(photo.digest for photo in birds.split("train"))
     assert set(Counter(photo.class_name for photo in picks[:24]).values()) == {2}
     assert len({photo.group for photo in picks[:48]}) == 48
@@ -65,33 +65,33 @@ def few_birds():
 def test_after_any_steps_the_file_holds_all_and_undo_leads_back(steps):
     data = few_birds()
     with tempfile.TemporaryDirectory() as folder:
-        desk = desk_for(data, out := Path(folder, "mine.csv"))
-        start = desk.round.question
+        session = desk_for(data, out := Path(folder, "mine.csv"))
+        start = session.state.question
         for step in steps:
-            assert "error" not in answer(desk, **step)
-        reread, held = (each.lineup.sheet.answers.items() for each in (desk_for(data, out), desk))
+            assert "error" not in answer(session, **step)
+        reread, held = (each.queue.store.answers.items() for each in (desk_for(data, out), session))
         assert {n: (own.marks, own.hidden) for n, own in reread} == {n: (own.marks, own.hidden) for n, own in held}
-        while desk.round.history:
-            answer(desk, "undo")
-        assert not desk_for(data, out).lineup.sheet.answers and desk.lineup.photos[0] == start.photo
+        while session.state.history:
+            answer(session, "undo")
+        assert not desk_for(data, out).queue.store.answers and session.queue.photos[0] == start.photo
 
 
 def test_a_photo_that_is_passed_over_is_replaced_and_not_asked_again(small):
-    desk = desk_for(small)
-    first, second = desk.lineup.photos
-    assert [name for name, _ in answer(desk, "next")["progress"]][:2] == [first, second] and len(
-        desk.lineup.photos
+    session = desk_for(small)
+    first, second = session.queue.photos
+    assert [name for name, _ in answer(session, "next")["progress"]][:2] == [first, second] and len(
+        session.queue.photos
     ) == 3
     assert desk_for(small).round.question.photo == second
-    assert len(answer(desk, "undo")["progress"]) == 2
+    assert len(answer(session, "undo")["progress"]) == 2
 
 
 def test_a_correction_replaces_the_mark_and_stays_on_the_photo(small):
-    desk = desk_for(small)
-    first = answer(desk)["name"]
-    answer(desk, "next")
-    state = answer(desk, photo=first, part=desk.lineup.parts[0], at=[0.25, 0.75])
-    assert (state["name"], state["part"], state["marks"]) == (first, None, [[desk.lineup.parts[0], [0.25, 0.75]]])
+    session = desk_for(small)
+    first = answer(session)["name"]
+    answer(session, "next")
+    state = answer(session, photo=first, part=session.queue.parts[0], at=[0.25, 0.75])
+    assert (state["name"], state["part"], state["marks"]) == (first, None, [[session.queue.parts[0], [0.25, 0.75]]])
 
 
 def test_a_users_own_table_is_continued_and_nothing_of_it_is_lost(small):
@@ -101,10 +101,10 @@ def test_a_users_own_table_is_continued_and_nothing_of_it_is_lost(small):
         f"{line};é {line[-1]}\r\n" for line in [*lines[1:], test_row]
     )
     Path("mine.csv").write_bytes(text.encode("utf-8-sig"))
-    before, desk = marks_in("mine.csv"), desk_for(small, photos=7)
-    assert Path("mine.csv").read_bytes() == text.encode("utf-8-sig") and len(desk.lineup.photos) == 7
-    new = answer(desk)["name"]
-    answer(desk)
+    before, session = marks_in("mine.csv"), desk_for(small, photos=7)
+    assert Path("mine.csv").read_bytes() == text.encode("utf-8-sig") and len(session.queue.photos) == 7
+    new = answer(session)["name"]
+    answer(session)
     after = marks_in("mine.csv")
     assert len(after.pop(new)) == 2 and after == before and Path("mine.csv").read_text("utf-8").count("é") == len(lines)
     assert [path.read_bytes() for path in Path().glob("mine.original*")] == [text.encode("utf-8-sig")]
@@ -114,14 +114,14 @@ def test_a_part_that_the_table_never_mentions_is_asked_on_its_photos(small):
     Path("mine.csv").write_text(
         "".join(line for line in Path("clicks.csv").read_text().splitlines(True) if ",tail," not in line)
     )
-    desk = desk_for(small)
-    assert [desk.lineup.open_parts(photo) for photo in desk.lineup.photos] == [["tail"]] * 6
+    session = desk_for(small)
+    assert [session.queue.open_parts(photo) for photo in session.queue.photos] == [["tail"]] * 6
 
 
 def test_two_tools_on_one_file_keep_each_others_clicks(small):
     first, second = desk_for(small), desk_for(small)
     answer(first)
-    answer(second, photo=second.lineup.photos[1])
+    answer(second, photo=second.queue.photos[1])
     answer(first)
     assert sorted(map(len, marks_in("mine.csv").values())) == [1, 2]
 
@@ -129,9 +129,9 @@ def test_two_tools_on_one_file_keep_each_others_clicks(small):
 def test_stored_clicks_still_open(small):
     """The stored files are never regenerated: they stand for those that users have."""
     shutil.copytree(Path(__file__).parent / "stored/clicks-1", ".", dirs_exist_ok=True)
-    photo, desk = "train/red-crowned fantail/000.jpg", desk_for(small)
+    photo, session = "train/red-crowned fantail/000.jpg", desk_for(small)
     marks = Mark("crown", point=(10, 20.5)), Mark("wing", box=(30, 40, 50, 80))
-    assert marks_in("mine.csv") == {photo: marks} and desk.lineup.answers(photo).parts == {"crown", "wing", "tail"}
+    assert marks_in("mine.csv") == {photo: marks} and session.queue.answers(photo).parts == {"crown", "wing", "tail"}
 
 
 @pytest.mark.parametrize("drawn", ["", "bx"])
@@ -142,13 +142,13 @@ def test_corners_alone_do_not_make_a_click_a_box(small, capsys, drawn):
     assert ("counts as a point" in capsys.readouterr().err) == bool(drawn)
 
 
-def test_no_name_becomes_a_formula_and_all_read_back(flock):
+def test_no_name_becomes_a_formula_and_all_read_back(bird_folder):
     for name in ("=1+1", '@鳥, "b"'):
         shutil.copytree(next(p for p in Path("images/train").iterdir()), f"odd/{name}")
         shutil.rmtree(next(p for p in Path("images/train").iterdir()))
     Path("concepts.csv").write_text("concept,part\na,=cmd\n")
-    desk = desk_for(cx.load_data("odd", concepts="concepts.csv"))
-    names = [answer(desk)["progress"][index][0] for index in range(2)]
+    session = desk_for(cx.load_data("odd", concepts="concepts.csv"))
+    names = [answer(session)["progress"][index][0] for index in range(2)]
     cells = [cell.lstrip('"') for line in Path("mine.csv").read_text("utf-8").splitlines() for cell in line.split(",")]
     assert not [cell for cell in cells if cell.startswith(("=", "@"))]
     found = marks_in("mine.csv", "odd", concepts="concepts.csv")
@@ -168,7 +168,7 @@ def test_no_name_becomes_a_formula_and_all_read_back(flock):
         ({"clicks.csv.progress.json": '{"concept_xai_clicks": 99}'}, [], "newer"),
     ],
 )
-def test_the_command_refuses_and_touches_nothing(flock, command, files, arguments, message):
+def test_the_command_refuses_and_touches_nothing(bird_folder, command, files, arguments, message):
     for name, text in files.items():
         Path(name).write_text(text)
     before = {path: path.read_bytes() for path in Path().glob("*.*")}
@@ -177,7 +177,7 @@ def test_the_command_refuses_and_touches_nothing(flock, command, files, argument
 
 
 def test_the_server_needs_its_token_and_gives_only_the_chosen_photos(small):
-    with ClickServer(desk := desk_for(small)) as server:
+    with ClickServer(session := desk_for(small)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
 
         def ask(path, body=None):
@@ -186,7 +186,7 @@ def test_the_server_needs_its_token_and_gives_only_the_chosen_photos(small):
             response = connection.getresponse()
             return response.status, response.read().decode()
 
-        home, photo, part = f"/?token={server.token}", *desk.round.question[:2]
+        home, photo, part = f"/?token={server.token}", *session.state.question[:2]
         mark = {"do": "mark", "photo": photo, "part": part, "at": [0.5, 0.5]}
         assert server.socket.family == socket.AF_INET and server.server_address[0] == "127.0.0.1"
         for path in ("/", "/?token=", "/?token=%C3%A9", home[:-1]):
@@ -194,7 +194,7 @@ def test_the_server_needs_its_token_and_gives_only_the_chosen_photos(small):
         for path in (f"/images/{photo}".replace(" ", "%20"), "/../concepts.csv"):
             assert ask(path + home[1:])[0] == 404
         assert ask(home, "{")[0] == 400
-        others = [small.split("test")[0].name, desk.lineup.spare(1)[0], "../concepts.csv", ["a"]]
+        others = [small.split("test")[0].name, session.queue.spare(1)[0], "../concepts.csv", ["a"]]
         places = [[2, 0], [0.5], ["a", "b"], None, [float("nan"), 0]]
         for change in [*({"photo": other} for other in others), *({"at": at} for at in places), {"part": "horn"}]:
             assert list(json.loads(ask(home, json.dumps(mark | change))[1])) == ["error"]

@@ -9,18 +9,18 @@ from pathlib import Path
 
 import pytest
 import torch
+from concept_xai.comparison.table import COMPARED_METRICS, Comparison, ComparisonRow
+from concept_xai.methods.focused import Focused
+from concept_xai.teachers.tiny_clip import tiny_clip
+from concept_xai.training.evaluation import evaluate
+from concept_xai.training.fingerprint import code_digest
+from concept_xai.utils.cache import digest_of
 from PIL import Image
 from scipy.stats import binomtest
 from torch import nn
 
 import concept_xai as cx
 from concept_xai import comparing, registry
-from concept_xai.comparison import FIGURES, Comparison, Row
-from concept_xai.evaluation import evaluate
-from concept_xai.focused import Focused
-from concept_xai.settings import code_digest
-from concept_xai.storage import digest_of
-from concept_xai.tiny_clip import tiny_clip
 
 QUICK = {"backbone": "tiny-birds", "epochs": 2, "seeds": 1, "trials": 1, "out": "table"}
 COMMAND = ["compare", "images", "--backbone", "tiny-birds", "--epochs", "2", "--out", "table"]
@@ -73,11 +73,15 @@ def table():
         return {row["method"]: row for row in csv.DictReader(file)}
 
 
-def test_every_method_gets_a_row_or_says_what_it_needs(flock, command):
+def test_every_method_gets_a_row_or_says_what_it_needs(bird_folder, command):
     tables = ["--concepts", "concepts.csv", "--clicks", "truth/points.csv", "--teacher", "annotations"]
     status, output, _ = command(*COMMAND, *tables, "--seeds", "1", "--trials", "1", "--set", "clip_model=nowhere")
     rows = table()
-    assert status == 0 and list(rows) == [kind.method for kind in registry.BUILT_IN] and "Not run: labo" in output
+    assert (
+        status == 0
+        and list(rows) == [method_class.method for method_class in registry.BUILT_IN]
+        and "Not run: labo" in output
+    )
     assert {name for name, row in rows.items() if not row["accuracy"]} == {"labo", "sparse-cbm"}
     assert "ViT-B-16" in rows["labo"]["needs"] and rows["black-box"]["supervision"] == "classes"
     assert rows["lf-cbm"]["supervision"] == "classes, class-concept table, parts marked on 36 photos"
@@ -87,7 +91,7 @@ def test_every_method_gets_a_row_or_says_what_it_needs(flock, command):
     assert Image.open("table/comparison.png").width > 1000
 
 
-def test_with_images_alone_the_methods_that_need_no_concepts_run(flock):
+def test_with_images_alone_the_methods_that_need_no_concepts_run(bird_folder):
     records = cx.compare(cx.load_data("images"), **QUICK).records()
     assert [r["method"] for r in records if not r["needs"]] == ["bi-ice", "concept-transformer", "black-box"]
     assert all("--concepts" in record["needs"] for record in records if record["needs"])
@@ -122,7 +126,7 @@ def test_all_get_the_same_budget_and_each_photo_is_read_once(small, fits, tmp_pa
     assert fits == ["black-box"] * 5 + ["pcbm"] * 5 and sum(read) == len(small.samples)
 
 
-def test_a_rerun_does_only_what_is_missing(flock, fits):
+def test_a_rerun_does_only_what_is_missing(bird_folder, fits):
     def rerun(data, methods, **changes):
         fits.clear()
         cx.compare(data, methods, **{**QUICK, **changes})
@@ -185,7 +189,7 @@ def test_a_fine_tuned_seed_starts_from_the_pretrained_backbone(small):
     assert [row.backbone for row in both.rows] == ["tiny-birds, fine-tuned", "tiny-birds, frozen"]
 
 
-def test_a_method_joins_from_a_file_and_its_code_counts(flock, command, fits):
+def test_a_method_joins_from_a_file_and_its_code_counts(bird_folder, command, fits):
     Path("mine.py").write_text(MINE)
     arguments = [
         *COMMAND,
@@ -205,7 +209,7 @@ def test_a_method_joins_from_a_file_and_its_code_counts(flock, command, fits):
     assert cx.check_method("mine:Mine").accuracy > 80
 
 
-def test_a_run_of_ones_own_method_never_imports_it(flock, command):
+def test_a_run_of_ones_own_method_never_imports_it(bird_folder, command):
     Path("mine.py").write_text(MINE)
     assert command("fit", *COMMAND[1:-1], "run", "--concepts", "concepts.csv", "--method", "mine:Mine")[0] == 0
     del sys.modules["mine"], registry.METHODS["mine"]
@@ -238,7 +242,7 @@ def test_what_is_no_method_is_refused():
     class Odd(cx.ConceptOptions):
         sizes: tuple = (1, 2)
 
-    for kind, message in [
+    for method_class, message in [
         (nn.Linear, "subclass of cx.ConceptModel"),
         (type("Copy", (Focused,), {}), "name of its own"),
         (Unfinished, "lacks read"),
@@ -246,13 +250,13 @@ def test_what_is_no_method_is_refused():
         (type("B", (Focused,), {"method": "b", "options_type": Odd}), "bool, int, float or str"),
     ]:
         with pytest.raises(cx.InputError, match=message):
-            cx.register(kind)
+            cx.register(method_class)
 
 
 class Forgetful(Focused):
     method, gain = "forgetful", 1
 
-    def finish(self, course):
+    def on_fit_end(self, train_data):
         self.gain = 2
 
     def read(self, features):
@@ -263,32 +267,32 @@ class Forgetful(Focused):
 class Unseeded(Focused):
     method, calls = "unseeded", iter(range(9))
 
-    def finish(self, course):
+    def on_fit_end(self, train_data):
         self.head.bias[0] += next(self.calls)
 
 
 class Clueless(Focused):
     method = "clueless"
 
-    def finish(self, course):
+    def on_fit_end(self, train_data):
         self.head.weight.zero_()
 
 
 class Misplaced(Focused):
     method = "misplaced"
 
-    def account(self, features):
-        account = super().account(features)
-        return account._replace(maps=torch.zeros_like(account.maps))
+    def compute_output(self, features):
+        output = super().compute_output(features)
+        return output._replace(maps=torch.zeros_like(output.maps))
 
 
 @pytest.mark.parametrize(
     ("kind", "promise"),
     [(Forgetful, "loaded run"), (Unseeded, "one seed"), (Clueless, "above chance"), (Misplaced, "each score")],
 )
-def test_the_contract_catches_a_broken_method(kind, promise):
+def test_the_contract_catches_a_broken_method(method_class, promise):
     with pytest.raises(AssertionError, match=promise):
-        cx.check_method(kind, options={"epochs": 1})
+        cx.check_method(method_class, options={"epochs": 1})
 
 
 @pytest.mark.parametrize(
@@ -306,14 +310,16 @@ def test_the_contract_catches_a_broken_method(kind, promise):
         (["--methods", "cbm"], "No method could run"),
     ],
 )
-def test_a_mistake_stops_the_comparison_before_any_fit(flock, command, fits, extra, words):
+def test_a_mistake_stops_the_comparison_before_any_fit(bird_folder, command, fits, extra, words):
     status, _, error = command(*COMMAND, *extra)
     assert status == 2 and words in error and not fits and not Path("table").exists()
 
 
 def test_names_stay_text_in_every_format(tmp_path):
     name = "=cmd|$\\oops{$ & <b>_x_"
-    Comparison([Row(name, [dict.fromkeys(FIGURES, 1.0)]), Row("@other", needs="a\nb")], 1).save(tmp_path)
+    Comparison(
+        [ComparisonRow(name, [dict.fromkeys(COMPARED_METRICS, 1.0)]), ComparisonRow("@other", needs="a\nb")], 1
+    ).save(tmp_path)
     with (tmp_path / "comparison.csv").open() as file:
         assert [row["method"] for row in csv.DictReader(file)] == [f"'{name}", "'@other"]
     assert r"| =cmd\|\$\\oops{\$ \& \<b\>\_x\_ |" in (tmp_path / "comparison.md").read_text()

@@ -6,20 +6,20 @@ import random
 from pathlib import Path
 
 import pytest
+from concept_xai.clicking.session import ClickSession
+from concept_xai.data.supervision import read_concepts
+from concept_xai.language.mock_server import MockServer, mock_completion
+from concept_xai.language.phrases import clean_phrase, compose_concept, phrase_key, unique_phrases
+from concept_xai.language.recipes import RECIPES, RecipeInputs, max_requests
 from hypothesis import given
 from hypothesis import strategies as st
 
 import concept_xai as cx
-from concept_xai.clicking.desk import Desk
-from concept_xai.language.phrases import compose, distinct, gist, tidy
-from concept_xai.language.recipes import RECIPES, Brief, most_requests
-from concept_xai.language.stand_in import StandIn, completion
-from concept_xai.supervision import read_concepts
 
 
 def anything(request):
     """A seeded answer that fills its schema to the brim."""
-    chance = random.Random(request.prompt)
+    rng = random.Random(request.prompt)
 
     def make(schema):
         if schema["type"] == "object":
@@ -27,24 +27,24 @@ def anything(request):
             return {key: make(shape) for key, shape in schema["properties"].items()}
         if schema["type"] == "array":
             return [make(schema["items"]) for _ in range(schema["maxItems"] + 1)]
-        return chance.choice(schema["enum"]) if "enum" in schema else "".join(chance.choices("aeioubcdfg", k=7))
+        return rng.choice(schema["enum"]) if "enum" in schema else "".join(rng.choices("aeioubcdfg", k=7))
 
     return make(request.schema)
 
 
 def generate(script, classes=("heron", "stork"), **settings):
-    with StandIn(script) as server:
+    with MockServer(script) as server:
         made = cx.generate_concepts(classes, cx.Chat(server.endpoint, "m"), **settings)
-    return {concept.name: (concept.part, concept.classes) for concept in made.concepts}, server.heard
+    return {concept.name: (concept.part, concept.classes) for concept in made.concepts}, server.received
 
 
 @pytest.mark.parametrize("parts", [(), ("beak", "wing")])
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_every_recipe_keeps_within_the_count_that_it_names(recipe, parts, capsys):
-    concepts, heard = generate(anything, recipe=recipe, parts=parts)
-    most = most_requests(recipe, Brief(["heron", "stork"], parts=parts))
+    concepts, received = generate(anything, recipe=recipe, parts=parts)
+    most = max_requests(recipe, RecipeInputs(["heron", "stork"], parts=parts))
     assert capsys.readouterr().out.startswith(f"The recipe {recipe} needs at most {most} requests")
-    assert len(heard) == most or (recipe == "categories" and len(heard) < most)
+    assert len(received) == most or (recipe == "categories" and len(received) < most)
     assert {name for _, owners in concepts.values() for name in owners} == {"heron", "stork"}
     assert all(part in parts if parts else name.endswith(f" {part}") for name, (part, _) in concepts.items())
 
@@ -73,8 +73,8 @@ def test_category_first_asks_a_class_only_about_the_parts_of_its_category():
             return {"parts": ["fin" if fish else "beak"], "features": ["long"]}
         return {"feature": "long", "colour": "none" if fish else "red"}
 
-    concepts, heard = generate(script, ["eel", "stork"], recipe="categories", categories="fish,bird,mammal")
-    assert concepts == {"long fin": ("fin", ("eel",)), "red long beak": ("beak", ("stork",))} and len(heard) == 8
+    concepts, received = generate(script, ["eel", "stork"], recipe="categories", categories="fish,bird,mammal")
+    assert concepts == {"long fin": ("fin", ("eel",)), "red long beak": ("beak", ("stork",))} and len(received) == 8
 
 
 def signs(request):
@@ -94,12 +94,12 @@ def test_classes_that_the_concepts_cannot_tell_apart_are_named(capsys):
 def test_an_unusable_reply_is_never_written_as_a_class_without_concepts(command, tmp_path):
     (classes := tmp_path / "classes.txt").write_text("\ufeffheron\r\n\r\n stork \r\nHeron\r\n")
     out = tmp_path / "concepts.csv"
-    with StandIn(lambda r: completion('{"si', "length") if "stork" in r.prompt else signs(r)) as server:
+    with MockServer(lambda r: mock_completion('{"si', "length") if "stork" in r.prompt else signs(r)) as server:
         line = ["concepts", classes, "--out", out, "--recipe", "classes", "--endpoint", server.endpoint, "--model", "m"]
         status, _, errors = command(*line)
         assert status == 2 and "1 of 2 replies are unusable (1 cut off), those about stork" in errors
         assert "--max-tokens" in errors and not out.exists()
-        assert command(*line, "--skip-unanswered")[0] == 0 and len(server.heard) == 3
+        assert command(*line, "--skip-unanswered")[0] == 0 and len(server.received) == 3
     source = json.loads(Path(f"{out}.source.json").read_text())
     assert (source["labels"], source["model"], source["unanswered"]) == ("model-labelled", "m", ["stork"])
     assert out.read_text() == "class,concept,part\nheron,red bump,bump\n"
@@ -111,24 +111,24 @@ def test_a_model_that_says_nothing_gives_no_table(recipe):
         generate(lambda request: {key: [] for key in request.schema["required"]}, recipe=recipe)
 
 
-def test_the_command_writes_what_click_and_fit_read(flock, command):
-    with StandIn(anything) as server:
+def test_the_command_writes_what_click_and_fit_read(bird_folder, command):
+    with MockServer(anything) as server:
         line = ["concepts", "images", "--parts", "beak,wing", "--endpoint", server.endpoint, "--model", "m"]
         before = Path("concepts.csv").read_text()
         assert "at most 26 requests" in command(*line, "--dry-run")[1]
-        assert "--overwrite" in command(*line)[2] and Path("concepts.csv").read_text() == before and not server.heard
+        assert "--overwrite" in command(*line)[2] and Path("concepts.csv").read_text() == before and not server.received
         assert "model-labelled by m" in command(*line, "--overwrite")[1]
-        assert command(*line, "--out", "again.csv")[0] == 0 and len(server.heard) == 26
+        assert command(*line, "--out", "again.csv")[0] == 0 and len(server.received) == 26
     assert Path("again.csv").read_text() == Path("concepts.csv").read_text()
-    assert not any(".jpg" in json.dumps(body) or "image_url" in json.dumps(body) for body in server.heard)
+    assert not any(".jpg" in json.dumps(body) or "image_url" in json.dumps(body) for body in server.received)
     data = cx.load_data("images", concepts="concepts.csv", clicks="clicks.csv")
     assert cx.fit(data, backbone="tiny-birds", epochs=1).method == "focused"
-    assert Desk(data, "mine.csv", 2, "tiny-birds", "cpu").round.question.part in ("beak", "wing")
+    assert ClickSession(data, "mine.csv", 2, "tiny-birds", "cpu").round.question.part in ("beak", "wing")
 
 
 def test_odd_class_names_are_no_formulas_and_read_back(tmp_path):
     classes = ["=SUM(A1)", "-x", 'say "hi", Жук', "NA"]
-    with StandIn(anything) as server:
+    with MockServer(anything) as server:
         made = cx.generate_concepts(classes, cx.Chat(server.endpoint, "m"), recipe="shared", parts=["@beak"])
     made.save(table := tmp_path / "c.csv")
     assert not [cell for row in csv.reader(table.read_text().splitlines()) for cell in row if cell[0] in "=+-@"]
@@ -151,8 +151,8 @@ def test_bad_wishes_are_refused(settings, message):
 
 @given(st.lists(st.text(max_size=60) | st.text("-=+ .1)aAsgrey'\"", max_size=12), max_size=8))
 def test_any_text_gives_distinct_phrases_that_a_table_keeps(texts):
-    phrases = distinct(texts)
-    assert len({gist(phrase) for phrase in phrases}) == len(phrases)
-    for phrase in phrases + [trait.concept for text in texts for trait in compose("wing", text)]:
+    phrases = unique_phrases(texts)
+    assert len({phrase_key(phrase) for phrase in phrases}) == len(phrases)
+    for phrase in phrases + [trait.concept for text in texts for trait in compose_concept("wing", text)]:
         assert phrase.isprintable() and phrase == " ".join(phrase.split()) and phrase[0] not in "=+-@"
-    assert all(phrase in map(tidy, texts) for phrase in phrases)
+    assert all(phrase in map(clean_phrase, texts) for phrase in phrases)

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from concept_xai.data.dataset import Mark
+from concept_xai.data.images import to_pixels
+from concept_xai.methods.registry import METHODS
+from concept_xai.teachers.tiny_clip import tiny_clip
+from concept_xai.views.plots import contribution_bars
 from PIL import Image
 from torch import nn
 
 import concept_xai as cx
-from concept_xai.data import Mark
-from concept_xai.photos import to_pixels
-from concept_xai.plots import contribution_bars
-from concept_xai.registry import METHODS
-from concept_xai.tiny_clip import tiny_clip
 
 
 @pytest.mark.parametrize("method", list(METHODS))

@@ -5,14 +5,14 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from concept_xai.data.dataset import Sample
+from concept_xai.data.splits import hold_out
+from concept_xai.data.tables import write_table
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 import concept_xai as cx
-from concept_xai.data import Sample
-from concept_xai.splits import hold_out
-from concept_xai.tables import write_table
 
 TABLES = {
     "concepts": "concepts.csv",
@@ -45,14 +45,14 @@ AS_SAVED = {
 
 
 @pytest.mark.parametrize("habit", AS_SAVED)
-def test_tables_as_people_save_them(flock, habit):
+def test_tables_as_people_save_them(bird_folder, habit):
     clean = cx.load_data("images", **TABLES)
     for path in map(Path, TABLES.values()):
         path.write_bytes(AS_SAVED[habit](path.read_text()).encode())
     assert cx.load_data("images", **TABLES) == clean
 
 
-def test_a_text_file_has_one_concept_a_line(flock):
+def test_a_text_file_has_one_concept_a_line(bird_folder):
     Path("concepts.txt").write_text("red crown\n\n long, thin beak \nRed  crown\nNA\n")
     concepts = cx.load_data("images", concepts="concepts.txt").concepts
     assert [concept.name for concept in concepts] == ["red crown", "long, thin beak", "NA"]
@@ -80,13 +80,13 @@ def test_a_text_file_has_one_concept_a_line(flock):
         ("labels", "image,concept,present\nPHOTO,a,1\nPHOTO,a,0", "row 3.*earlier row"),
     ],
 )
-def test_a_bad_table_names_the_row_and_the_mend(flock, table, text, message):
+def test_a_bad_table_names_the_row_and_the_mend(bird_folder, table, text, message):
     Path("bad.csv").write_text(text.replace("PHOTO", "train/red-crowned fantail/000.jpg"))
     with pytest.raises(cx.InputError, match=f"bad.csv.*{message}"):
         cx.load_data("images", **{table: "bad.csv"})
 
 
-def test_a_comma_that_could_mark_thousands_is_refused(flock):
+def test_a_comma_that_could_mark_thousands_is_refused(bird_folder):
     photo = "train/red-crowned fantail/000.jpg"
     Path("clicks.csv").write_text(f"image;part;x;y\n{photo};beak;1,024;131,250")
     (clicked,) = (sample for sample in cx.load_data("images", clicks="clicks.csv").samples if sample.marks)
@@ -96,7 +96,7 @@ def test_a_comma_that_could_mark_thousands_is_refused(flock):
         cx.load_data("images", clicks="clicks.csv")
 
 
-def test_splits_without_classes_are_not_taken_for_classes(flock):
+def test_splits_without_classes_are_not_taken_for_classes(bird_folder):
     Path("flat").mkdir()
     for split in ("train", "test"):
         Path("images", split, "red-crowned fantail").rename(Path("flat", split))
@@ -104,13 +104,13 @@ def test_splits_without_classes_are_not_taken_for_classes(flock):
         cx.load_data("flat")
 
 
-def test_another_encoding_is_named(flock):
+def test_another_encoding_is_named(bird_folder):
     Path("concepts.csv").write_bytes("concept\nschwarzer Rücken".encode("cp1252"))
     with pytest.raises(cx.InputError, match="not UTF-8"):
         cx.load_data("images", concepts="concepts.csv")
 
 
-def test_a_folder_of_classes_gets_a_fixed_test_split(flock):
+def test_a_folder_of_classes_gets_a_fixed_test_split(bird_folder):
     def tested(data):
         return {sample.name for sample in data.split("test")}
 
@@ -120,7 +120,7 @@ def test_a_folder_of_classes_gets_a_fixed_test_split(flock):
     assert tested(cx.load_data(shutil.copytree("images/train", "copy"), clicks="clicks.csv")) == tested(first)
 
 
-def test_a_class_may_be_called_train(flock):
+def test_a_class_may_be_called_train(bird_folder):
     Path("images/train/red-crowned fantail").rename("images/train/train")
     assert len(cx.load_data("images/train").classes) == 12
 
@@ -162,7 +162,7 @@ def test_the_real_birds_read_as_their_notes_say():
     data = cx.load_data(folder / "CUB_200_2011", concepts=folder / "concepts.csv", clicks=folder / "clicks-20.csv")
     assert repr(data) == "2889 photos (1500 train, 1389 test), 50 classes, 72 concepts"
     assert len({concept.name for concept in own.concepts}) == 312
-    assert own.unasked_concepts and not data.unasked_concepts
+    assert own.bundled_concepts and not data.bundled_concepts
     assert len(set(data.concepts) & set(own.concepts)) > 60  # that table was made from these attributes
     clicked = [sample for sample in data.samples if sample.marks]
     assert len(clicked) == 20

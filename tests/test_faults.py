@@ -14,13 +14,13 @@ import pytest
 import timm
 import torch
 import transformers
+from concept_xai.backbones.features import cached_features, live_features
+from concept_xai.backbones.sources import load_backbone
+from concept_xai.training.checkpoints import Checkpoint
 from huggingface_hub import constants
 from PIL import Image
 
 import concept_xai as cx
-from concept_xai.checkpoints import Checkpoint
-from concept_xai.features import cached_features, live_features
-from concept_xai.sources import load_backbone
 
 FIT = ["fit", "images", "--concepts", "concepts.csv", "--clicks", "clicks.csv", "--backbone", "tiny-birds"]
 FULL = OSError(28, "No space left on device")
@@ -72,7 +72,7 @@ def test_a_kill_at_any_moment_of_saving_leaves_the_old_run_or_the_new(focused, s
         cx.load(copies[-2] / "run")
 
 
-def test_a_kill_at_any_moment_of_a_fit_is_resumed_to_the_same_weights(flock, cache, command, tmp_path):
+def test_a_kill_at_any_moment_of_a_fit_is_resumed_to_the_same_weights(bird_folder, cache, command, tmp_path):
     fit = [*FIT, "--epochs", "2", "--out"]
     command(*fit, "warm")
     Path("runs").mkdir()
@@ -95,7 +95,7 @@ def test_a_kill_at_any_moment_of_caching_spoils_no_feature(small, cache, tmp_pat
         torch.testing.assert_close(found.grid, live_features(backbone)(photos).grid, atol=1e-2, rtol=1e-3)
 
 
-def test_a_process_that_is_really_killed_beside_a_rival_for_the_cache(flock, cache, command):
+def test_a_process_that_is_really_killed_beside_a_rival_for_the_cache(bird_folder, cache, command):
     fit = [*FIT, "--epochs", "40", "--out"]
     script = Path(sys.executable).with_name("concept-xai")
     environment = {**os.environ, "OMP_NUM_THREADS": str(torch.get_num_threads())}
@@ -114,7 +114,7 @@ def test_a_process_that_is_really_killed_beside_a_rival_for_the_cache(flock, cac
 
 
 @pytest.fixture
-def broken_off(flock, command, monkeypatch):
+def broken_off(bird_folder, command, monkeypatch):
     save = Checkpoint.save
 
     def save_and_stop(*arguments):
@@ -151,7 +151,7 @@ def test_a_damaged_checkpoint_is_refused_and_runs_nothing(broken_off, command, h
 
 
 @pytest.mark.parametrize("step", ["caching", "a checkpoint"])
-def test_a_full_disk_is_named_and_loses_nothing(flock, cache, focused, command, monkeypatch, step):
+def test_a_full_disk_is_named_and_loses_nothing(bird_folder, cache, focused, command, monkeypatch, step):
     def half_written(file, *_):
         file.write_text("half")
         raise FULL
@@ -206,7 +206,7 @@ def downloaded(tmp_path, monkeypatch):
     return "someone/vit"
 
 
-def test_a_downloaded_model_needs_no_network(flock, downloaded, no_network, command, monkeypatch):
+def test_a_downloaded_model_needs_no_network(bird_folder, downloaded, no_network, command, monkeypatch):
     monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it waited to ask the hub again"))
     assert command(*FIT, "--backbone", downloaded, "--epochs", "1", "--out", "run")[0] == 0
     assert command("explain", "run", "images/test", "--html", "a.html")[0] == 0

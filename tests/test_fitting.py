@@ -6,20 +6,19 @@ from pathlib import Path
 
 import pytest
 import torch
+from concept_xai.backbones.backbone import weights_digest
+from concept_xai.data.dataset import Mark
+from concept_xai.data.tables import write_table
+from concept_xai.datasets.synthetic_dataset import example_birds, example_folder, read_birds
+from concept_xai.methods.focused import Focused
+from concept_xai.teachers.tiny_clip import tiny_clip
+from concept_xai.training.evaluation import evaluate
+from concept_xai.training.planning import plan_fit
 from PIL import Image, ImageDraw
 from sklearn.utils.class_weight import compute_sample_weight
 
 import concept_xai as cx
 from concept_xai import fitting, training
-from concept_xai.backbones import weights_digest
-from concept_xai.data import Mark
-from concept_xai.evaluation import evaluate
-from concept_xai.examples import example_birds, example_folder
-from concept_xai.flock import read_flock
-from concept_xai.focused import Focused
-from concept_xai.planning import plan_fit
-from concept_xai.tables import write_table
-from concept_xai.tiny_clip import tiny_clip
 
 
 def quick(data, *arguments, **settings):
@@ -53,7 +52,7 @@ def test_boxes_on_a_few_photos_teach_as_clicks_do(birds, tmp_path):
     assert model.provenance.teacher == "clicks" and evaluate(model, birds).pointing > 70
 
 
-def test_masks_teach_what_their_boxes_do(flock):
+def test_masks_teach_what_their_boxes_do(bird_folder):
     with open("truth/boxes.csv") as file:
         rows = list(csv.reader(file))[1:]
     for index, (_, _, *box) in enumerate(rows):
@@ -70,8 +69,8 @@ def test_masks_teach_what_their_boxes_do(flock):
 
 
 @pytest.mark.parametrize("teacher", ["clicks", "annotations"])
-def test_with_clicks_no_other_point_is_used(teacher, flock, small):
-    assert same_weights(quick(read_flock(flock), teacher=teacher), quick(small, teacher=teacher))
+def test_with_clicks_no_other_point_is_used(teacher, bird_folder, small):
+    assert same_weights(quick(read_birds(bird_folder), teacher=teacher), quick(small, teacher=teacher))
 
 
 def test_marks_on_test_photos_do_not_reach_the_annotation_teacher(small):
@@ -80,7 +79,7 @@ def test_marks_on_test_photos_do_not_reach_the_annotation_teacher(small):
     assert same_weights(quick(small, teacher="annotations"), quick(spoilt, teacher="annotations"))
 
 
-def test_the_users_validation_split_is_never_trained_on(flock):
+def test_the_users_validation_split_is_never_trained_on(bird_folder):
     Path("images/test").rename("images/val")
     data = cx.load_data("images", concepts="concepts.csv", clicks="clicks.csv")
     provenance = quick(data).provenance
@@ -115,14 +114,14 @@ def test_a_refit_starts_from_the_pretrained_backbone(small, monkeypatch):
 
 def test_balance_weights_classes_as_scikit_learn_does(small, monkeypatch):
     lessons, losses = [], Focused.losses
-    monkeypatch.setattr(Focused, "losses", lambda self, lesson: lessons.append(lesson) or losses(self, lesson))
+    monkeypatch.setattr(Focused, "losses", lambda self, batch: lessons.append(batch) or losses(self, batch))
     uneven = replace(small, samples=tuple(s for s in small.samples if "red" in s.name or "000" in s.name))
     quick(uneven, balance=True, epochs=1, options={"validation": 0})
-    (lesson,) = lessons
-    assert lesson.importance.tolist() == pytest.approx(compute_sample_weight("balanced", lesson.classes).tolist())
+    (batch,) = lessons
+    assert batch.sample_weight.tolist() == pytest.approx(compute_sample_weight("balanced", batch.classes).tolist())
 
 
-def test_labels_overrule_the_class_table(flock):
+def test_labels_overrule_the_class_table(bird_folder):
     data = cx.load_data("images", concepts="concepts.csv", clicks="clicks.csv")
     rows = [(s.name, "red crown", int(not s.class_name.startswith("red"))) for s in data.samples]
     write_table(Path("labels.csv"), ["image", "concept", "present"], rows)
@@ -152,6 +151,6 @@ def test_a_loss_that_is_not_finite_stops_the_fit(small):
         (None, "focused", None, ("focused", "clip")),
     ],
 )
-def test_what_the_user_has_decides(flock, clicks, method, teacher, expected):
+def test_what_the_user_has_decides(bird_folder, clicks, method, teacher, expected):
     plan = plan_fit(cx.load_data("images", concepts="concepts.csv", clicks=clicks), method, teacher, {}, False, 0)
     assert (plan.method, plan.teacher) == expected

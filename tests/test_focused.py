@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from concept_xai.data.tables import write_table
+from concept_xai.methods.focused import FocusedOptions
+from concept_xai.teachers.base import PartTeacher
+from concept_xai.views.plots import concept_label
 from PIL import Image, ImageDraw
 from torch import nn
 
 import concept_xai as cx
-from concept_xai.focused import FocusedOptions
-from concept_xai.plots import concept_label
-from concept_xai.tables import write_table
-from concept_xai.teachers import PartTeacher
 
 STORED = Path(__file__).parent / "stored"
 SPOTS = {"healthy": None, "rust": (200, 60, 30), "mildew": (240, 220, 60)}
@@ -21,14 +21,14 @@ SPOTS = {"healthy": None, "rust": (200, 60, 30), "mildew": (240, 220, 60)}
 
 def write_leaves(folder):
     """Generated leaves, with two spots unless they are healthy. Four of each kind are clicked."""
-    chance, clicks = random.Random(0), []
+    rng, clicks = random.Random(0), []
     for name, colour in SPOTS.items():
         (folder / "leaves" / name).mkdir(parents=True)
         for number in range(30):
-            draw = ImageDraw.Draw(leaf := Image.new("RGB", (96, 96), (chance.randint(90, 160),) * 3))
-            draw.ellipse((2, 10, 94, 86), (chance.randint(30, 70), chance.randint(110, 170), 60))
+            draw = ImageDraw.Draw(leaf := Image.new("RGB", (96, 96), (rng.randint(90, 160),) * 3))
+            draw.ellipse((2, 10, 94, 86), (rng.randint(30, 70), rng.randint(110, 170), 60))
             for left in (20, 58) if colour else ():
-                draw.circle(spot := (left + chance.uniform(0, 18), chance.uniform(32, 64)), 7, colour)
+                draw.circle(spot := (left + rng.uniform(0, 18), rng.uniform(32, 64)), 7, colour)
                 clicks += [(f"{name}/{number}.png", "spot", *spot)] * (number < 4)
             leaf.save(folder / "leaves" / name / f"{number}.png")
     write_table(folder / "clicks.csv", ["image", "part", "x", "y"], clicks)

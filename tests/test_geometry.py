@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import torch
+from concept_xai.data.geometry import PADDING
+from concept_xai.datasets.birds import BIRD_PARTS, BIRD_TRAITS, Bird
+from concept_xai.teachers.clip import crop_boxes, cut_crops
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from concept_xai import Geometry
-from concept_xai.birds import PARTS, TRAITS, Bird
-from concept_xai.clip import crop_boxes, cut_crops
-from concept_xai.geometry import PADDING
 
 sizes = st.tuples(st.integers(1, 900), st.integers(1, 900))
 
@@ -71,16 +71,16 @@ def test_a_generated_bird_knows_its_parts(seed):
     drawing = Bird.random(seed).draw()
     assert drawing.image.tobytes() == Bird.random(seed).draw().image.tobytes()
     assert sum(drawing.masks.values()).max() == 1
-    for part in PARTS:
+    for part in BIRD_PARTS:
         (x, y), (x1, y1, x2, y2), mask = drawing.points[part], drawing.boxes[part], drawing.masks[part]
         assert mask[int(y), int(x)] and mask[y1:y2, x1:x2].sum() == mask.sum() > 50
         assert Geometry(drawing.image.size, 96).sees([x, y])
 
 
-@given(st.integers(0, 10**6), st.sampled_from(list(TRAITS)))
+@given(st.integers(0, 10**6), st.sampled_from(list(BIRD_TRAITS)))
 def test_redrawing_a_part_changes_nothing_else(seed, trait):
     bird, (part, aspect) = Bird.random(seed), trait
-    other = bird.changed(part, **{aspect: next(value for value in TRAITS[trait] if value != bird.traits[trait])})
+    other = bird.changed(part, **{aspect: next(value for value in BIRD_TRAITS[trait] if value != bird.traits[trait])})
     before, after = bird.draw(), other.draw()
     near = torch.max_pool2d(torch.tensor(before.masks[part] | after.masks[part]).float()[None], 7, 1, 3)[0] > 0
     differs = torch.tensor((np.asarray(before.image) != np.asarray(after.image)).any(-1))

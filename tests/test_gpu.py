@@ -5,16 +5,16 @@ from dataclasses import replace
 import pytest
 import timm
 import torch
+from concept_xai.backbones.backbone import Backbone, Origin, View
+from concept_xai.core.options import Options
+from concept_xai.data.images import open_photo
+from concept_xai.methods.registry import METHODS
+from concept_xai.teachers.clip import crop_boxes, cut_crops, cut_crops_on
+from concept_xai.teachers.tiny_clip import tiny_clip
+from concept_xai.training.evaluation import evaluate
+from concept_xai.training.finetuning import FinetuningFeatures
 
 import concept_xai as cx
-from concept_xai.backbones import Backbone, Origin, View
-from concept_xai.clip import crop_boxes, cut_crops, cut_crops_on
-from concept_xai.evaluation import evaluate
-from concept_xai.finetuning import Finetuning
-from concept_xai.options import Options
-from concept_xai.photos import open_photo
-from concept_xai.registry import METHODS
-from concept_xai.tiny_clip import tiny_clip
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
@@ -58,7 +58,7 @@ def test_a_run_from_the_gpu_gives_the_same_on_the_cpu(birds, photos, tmp_path, m
 def test_a_transformer_trains_with_fused_attention_and_its_channels_last(birds):
     network = timm.create_model("vit_tiny_patch16_224", num_classes=0)
     backbone = Backbone(network, View(), Origin("vit", "timm", {})).cuda().train().requires_grad_()
-    source = Finetuning(backbone, birds.samples[:4], Options(backbone_precision="bf16"))
+    source = FinetuningFeatures(backbone, birds.samples[:4], Options(backbone_precision="bf16"))
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         source(birds.samples[:4]).grid.sum().backward()
     fused = {f"aten::_scaled_dot_product_{kind}_attention" for kind in ("flash", "cudnn", "efficient")}

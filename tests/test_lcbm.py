@@ -9,22 +9,22 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
+from concept_xai.backbones.backbone import Features
+from concept_xai.backbones.sources import load_backbone
+from concept_xai.core.batches import Batch
+from concept_xai.data.dataset import Concept
+from concept_xai.data.images import open_photo
+from concept_xai.datasets.synthetic_dataset import example_birds
+from concept_xai.methods.lcbm import LCBM, LCBMOptions
+from concept_xai.methods.prototypes import keep_top_k, locality_loss
+from concept_xai.teachers.tiny_clip import tiny_clip
+from concept_xai.training.evaluation import evaluate
 from pytorch_grad_cam import GradCAM
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 from scipy.special import rel_entr, softmax
 from torch import nn
 
 import concept_xai as cx
-from concept_xai.backbones import Features
-from concept_xai.data import Concept
-from concept_xai.evaluation import evaluate
-from concept_xai.examples import example_birds
-from concept_xai.lcbm import LCBM, LCBMOptions
-from concept_xai.lessons import Lesson
-from concept_xai.losses import keep_best, locality_loss
-from concept_xai.photos import open_photo
-from concept_xai.sources import load_backbone
-from concept_xai.tiny_clip import tiny_clip
 
 
 class PaperScores(nn.Module):
@@ -47,7 +47,7 @@ def on_resnet(birds):
     backbone = load_backbone(timm.create_model("resnet50", zero_init_last=False), size=128)
     model = LCBM(backbone, birds.classes, birds.concepts[:6], LCBMOptions()).eval()
     pixels = backbone.view.pixels([open_photo(sample.path) for sample in birds.samples[:4]])
-    model.standardise.measure([backbone(pixels).grid])
+    model.standardise.fit([backbone(pixels).grid])
     return model, pixels[:1]
 
 
@@ -88,7 +88,7 @@ def hand_case(**options):
     # The shortlists are {a, b} and {b, c}. Their best prototypes are a and b, so nobody keeps c.
     teacher = SimpleNamespace(scores=lambda _: torch.tensor([[[0.5, 0.9, 0.1], [0.1, 0.5, 0.9]]]))
     features = Features(torch.tensor([[[[2.0, 0], [0, 2]]]]), None)
-    return model, model.losses(Lesson([], features, torch.tensor([0]), None, torch.ones(1), teacher))
+    return model, model.losses(Batch([], features, torch.tensor([0]), None, torch.ones(1), teacher))
 
 
 def sigmoid(x):
@@ -126,7 +126,7 @@ def test_prototypes_learn_from_the_auxiliary_loss_alone():
 def test_locality_loss_agrees_with_scipy():
     generator = torch.Generator().manual_seed(0)
     influence, similarity, teacher = torch.rand(3, 4, 5, 30, generator=generator)
-    kept = keep_best(similarity, teacher.topk(4, dim=-1).indices, 2)
+    kept = keep_top_k(similarity, teacher.topk(4, dim=-1).indices, 2)
     assert (kept.sum(-1) == 2).all() and not kept.any(1).all()
     terms = rel_entr(softmax(influence.numpy(), axis=1), softmax(np.where(kept, similarity, -10), axis=1)).sum(1)
     assert locality_loss(influence, similarity, kept).item() == pytest.approx(terms[kept.any(1)].sum() / 4, rel=1e-5)
@@ -163,6 +163,6 @@ def scored(teacher, alpha):
 
 @pytest.mark.parametrize("teacher", ["clip", "clicks", "annotations"])
 def test_each_teacher_makes_it_point_far_better_than_alpha_0(teacher):
-    taught, untaught = scored(teacher, 0.5), scored("annotations", 0)  # at 0, the teacher has no say in the maps
-    assert taught.pointing > 2 * untaught.pointing and taught.pointing > untaught.pointing + 20
+    taught, dropped_classes = scored(teacher, 0.5), scored("annotations", 0)  # at 0, the teacher has no say in the maps
+    assert taught.pointing > 2 * dropped_classes.pointing and taught.pointing > dropped_classes.pointing + 20
     assert taught.pointing > taught.swapped + 20 and taught.accuracy > 85

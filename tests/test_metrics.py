@@ -6,6 +6,8 @@ import math
 import numpy as np
 import pytest
 import torch
+from concept_xai.auditing.edits import far_region
+from concept_xai.metrics.bootstrap import Bootstrap, Statistic, confidence_interval, paired_test, ratio
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage, stats
@@ -13,20 +15,16 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from concept_xai.auditing import calibration, class_metrics, concept_metrics, interventions, map_metrics, patch_metrics
-from concept_xai.auditing.edits import far_region
-from concept_xai.intervals import Bootstrap, Statistic, estimate, paired_test, ratio
 
 seeds = st.integers(0, 10_000)
 
 
 def draw(seed, photos=60, classes=4):
     """Logits with ties, classes that all occur, and weights of a bootstrap draw that leaves no class out."""
-    chance = torch.Generator().manual_seed(seed)
+    rng = torch.Generator().manual_seed(seed)
     truth = torch.arange(photos) % classes
-    logits = torch.randint(4, (photos, classes), generator=chance).double() + 1.5 * torch.eye(classes)[truth] * (
-        seed % 2
-    )
-    weights = torch.randint(3, (photos,), generator=chance).double()
+    logits = torch.randint(4, (photos, classes), generator=rng).double() + 1.5 * torch.eye(classes)[truth] * (seed % 2)
+    weights = torch.randint(3, (photos,), generator=rng).double()
     weights[:classes] += 1
     return logits, truth, weights
 
@@ -87,9 +85,9 @@ def test_v_score_is_scikit_learns_on_repeated_photos(seed):
 
 @given(seeds)
 def test_concept_metrics_are_scikit_learns(seed):
-    chance = torch.Generator().manual_seed(seed)
-    scores, weights = torch.randn(2, 30, 8, generator=chance)
-    truth = (torch.rand(30, 8, generator=chance) < 0.4).float()
+    rng = torch.Generator().manual_seed(seed)
+    scores, weights = torch.randn(2, 30, 8, generator=rng)
+    truth = (torch.rand(30, 8, generator=rng) < 0.4).float()
     truth[0], truth[1] = 1, 0
     picked, seen = concept_metrics.top_concepts(scores * weights, scores, k=3), scores > 0
     for row in range(30):
@@ -127,8 +125,8 @@ def test_the_activated_area_is_half_the_maximum_of_the_enlarged_map():
 
 @given(seeds)
 def test_cpgp_pools_all_patches_as_scikit_learn_does(seed):
-    chance = torch.Generator().manual_seed(seed)
-    maps, positive = torch.randint(6, (12, 9), generator=chance).float(), torch.rand(12, 9, generator=chance) < 0.15
+    rng = torch.Generator().manual_seed(seed)
+    maps, positive = torch.randint(6, (12, 9), generator=rng).float(), torch.rand(12, 9, generator=rng) < 0.15
     positive[0, :2] = torch.tensor([True, False])
     ours = patch_metrics.pooled_aurocs(patch_metrics.placements(maps, positive)[:, None])
     assert ours.item() == pytest.approx(metrics.roc_auc_score(positive.flatten(), maps.flatten()))
@@ -137,9 +135,9 @@ def test_cpgp_pools_all_patches_as_scikit_learn_does(seed):
 
 
 def test_the_quick_draws_of_a_pooled_auroc_follow_the_exact_ones():
-    chance = torch.Generator().manual_seed(0)
-    positive = torch.rand(200, 16, generator=chance) < 0.1
-    maps = torch.randn(200, 16, generator=chance) + positive * 2 * torch.rand(200, 1, generator=chance)
+    rng = torch.Generator().manual_seed(0)
+    positive = torch.rand(200, 16, generator=rng) < 0.1
+    maps = torch.randn(200, 16, generator=rng) + positive * 2 * torch.rand(200, 1, generator=rng)
     weights = Bootstrap(torch.arange(200), draws=30).counts.double()
     quick = patch_metrics.pooled_aurocs(patch_metrics.placements(maps, positive)[:, None], weights=weights)[:, 0]
     pooled = positive.flatten(), maps.flatten()
@@ -149,16 +147,16 @@ def test_the_quick_draws_of_a_pooled_auroc_follow_the_exact_ones():
 
 @given(seeds)
 def test_the_match_rank_is_the_first_wanted_place_in_scipys_ranking(seed):
-    chance = torch.Generator().manual_seed(seed)
-    similarity, wanted = torch.randperm(16, generator=chance).float(), torch.rand(16, generator=chance) < 0.2
+    rng = torch.Generator().manual_seed(seed)
+    similarity, wanted = torch.randperm(16, generator=rng).float(), torch.rand(16, generator=rng) < 0.2
     assert patch_metrics.first_rank(similarity, wanted) == min(stats.rankdata(-similarity)[wanted], default=math.inf)
 
 
 @given(seeds, st.sampled_from([1, 7, 250]))
 def test_removal_curves_equal_removing_one_by_one(seed, concepts):
-    chance = torch.Generator().manual_seed(seed)
-    terms, rest = torch.randn(1, concepts, 3, generator=chance).double(), torch.randn(1, 3, generator=chance).double()
-    importance, shares = torch.randperm(concepts, generator=chance)[None], interventions.shares_of(concepts)
+    rng = torch.Generator().manual_seed(seed)
+    terms, rest = torch.randn(1, concepts, 3, generator=rng).double(), torch.randn(1, 3, generator=rng).double()
+    importance, shares = torch.randperm(concepts, generator=rng)[None], interventions.shares_of(concepts)
     curves = interventions.removal_curves(terms, rest, interventions.turns_of(importance), torch.tensor([1]))
     ranked = terms[0, importance[0].argsort(descending=True)]
     counts = [step * concepts // (len(shares) - 1) for step in range(len(shares))]
@@ -168,8 +166,8 @@ def test_removal_curves_equal_removing_one_by_one(seed, concepts):
 
 
 def test_each_branch_has_its_own_queue():
-    turns = interventions.turns_of(torch.tensor([[0.1, 0.9, 0.2, 0.5, 0.3]]), torch.tensor([0, 1, 0, 1, 1]))
-    assert turns[0].tolist() == pytest.approx([1, 1 / 3, 1 / 2, 2 / 3, 1])
+    ranks = interventions.turns_of(torch.tensor([[0.1, 0.9, 0.2, 0.5, 0.3]]), torch.tensor([0, 1, 0, 1, 1]))
+    assert ranks[0].tolist() == pytest.approx([1, 1 / 3, 1 / 2, 2 / 3, 1])
 
 
 @given(st.integers(0, 11), st.integers(0, 11), st.integers(1, 4))
@@ -182,24 +180,24 @@ def test_a_lone_regions_far_control_has_its_size_and_lies_in_a_corner(x, y, side
 
 def test_the_interval_is_scipys():
     values = torch.randn(300, generator=torch.Generator().manual_seed(0)).exp()
-    ours = estimate(Bootstrap(torch.arange(300), draws=4000).spread(Statistic(ratio, values)))
+    ours = confidence_interval(Bootstrap(torch.arange(300), draws=4000).resample(Statistic(ratio, values)))
     theirs = stats.bootstrap([values.numpy()], np.mean, method="percentile", rng=0).confidence_interval
     assert (ours.low, ours.high) == pytest.approx(theirs, abs=0.02)
 
 
 def test_the_interval_over_groups_is_that_of_the_groups_means():
     means, groups = torch.randn(40, generator=torch.Generator().manual_seed(0)), torch.arange(40).repeat(5)
-    grouped = estimate(Bootstrap(groups).spread(Statistic(ratio, means[groups])))
-    alone = estimate(Bootstrap(torch.arange(40)).spread(Statistic(ratio, means)))
+    grouped = confidence_interval(Bootstrap(groups).resample(Statistic(ratio, means[groups])))
+    alone = confidence_interval(Bootstrap(torch.arange(40)).resample(Statistic(ratio, means)))
     assert (grouped.low, grouped.high) == pytest.approx((alone.low, alone.high))
-    assert math.isnan(estimate(Bootstrap(0 * groups).spread(Statistic(ratio, means[groups]))).low)
+    assert math.isnan(confidence_interval(Bootstrap(0 * groups).resample(Statistic(ratio, means[groups]))).low)
 
 
 def test_a_biased_statistics_interval_holds_its_figure():
     classes = torch.arange(200) % 40
     clusters = classes[torch.randperm(200, generator=torch.Generator().manual_seed(0))]
     statistics = (Statistic(calibration.v_score, clusters, classes, biased=biased) for biased in (False, True))
-    naive, shifted = (estimate(Bootstrap(torch.arange(200)).spread(statistic)) for statistic in statistics)
+    naive, shifted = (confidence_interval(Bootstrap(torch.arange(200)).resample(statistic)) for statistic in statistics)
     assert naive.value < naive.low and shifted.low < shifted.value < shifted.high
 
 
@@ -214,8 +212,8 @@ def test_the_paired_test_is_mcnemars(wins, losses):
 
 
 def test_the_paired_test_flips_whole_groups():
-    chance, groups = torch.Generator().manual_seed(0), torch.arange(8).repeat(5)
-    first, second = torch.randint(4, (2, 40), generator=chance)
+    rng, groups = torch.Generator().manual_seed(0), torch.arange(8).repeat(5)
+    first, second = torch.randint(4, (2, 40), generator=rng)
     sums = (first - second).view(5, 8).sum(dim=0)
     patterns = [abs(torch.tensor(signs) @ sums) >= abs(sums.sum()) for signs in itertools.product((1, -1), repeat=8)]
     assert paired_test(first, second, torch.full((40,), 3), groups).p == pytest.approx(np.mean(patterns))

@@ -12,7 +12,7 @@ FIT = ["fit", "images", "--backbone", "tiny-birds", "--epochs", "3", "--out", "r
 
 
 @pytest.fixture
-def fitted(flock, command):
+def fitted(bird_folder, command):
     status, output, _ = command(*FIT)
     assert status == 0
     return output
@@ -67,6 +67,6 @@ def test_taught_concepts_keep_their_names(small):
         cx.fit(small, backbone="tiny-birds", epochs=1).rename({"red crown": "hat"})
 
 
-def test_clicks_without_concepts_are_a_mistake_and_not_a_wish_for_discovery(flock, command):
+def test_clicks_without_concepts_are_a_mistake_and_not_a_wish_for_discovery(bird_folder, command):
     status, _, error = command(*FIT, "--clicks", "clicks.csv")
     assert status == 2 and "--concepts" in error

@@ -7,19 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from concept_xai.datasets.mock_datasets import MOCK_MARKER, write_mock_datasets
+from concept_xai.papers.context import ExperimentContext, FitConfig
+from concept_xai.papers.datasets import SOURCES, MissingDataError, load_set
+from concept_xai.papers.experiments import Experiment
+from concept_xai.papers.items import EXPERIMENTS, ITEMS, find_item
+from concept_xai.papers.preprocessing import generated_birds
+from concept_xai.papers.results import ClaimCheck, read_result, stored_results
+from concept_xai.papers.scales import Scale
+from concept_xai.papers.scoreboard import regenerate, scoreboard
 
 import concept_xai as cx
 from concept_xai.papers import recipes
-from concept_xai.papers.bench import Bench, Recipe
-from concept_xai.papers.experiments import Experiment
-from concept_xai.papers.items import EXPERIMENTS, ITEMS, find_item
-from concept_xai.papers.preparing import generated_birds
-from concept_xai.papers.results import Check, read_result, stored_results
-from concept_xai.papers.running import regenerate
-from concept_xai.papers.scales import Scale
-from concept_xai.papers.scoreboard import scoreboard
-from concept_xai.papers.sets import SOURCES, MissingData, load_set
-from concept_xai.published.stand_ins import MARKER, write_stand_ins
 
 ROOT = Path(__file__).parents[1]
 PAPERS = ROOT.parent / "shared/papers"
@@ -78,7 +77,7 @@ def test_a_result_of_format_1_opens_and_a_newer_or_damaged_one_is_refused(tmp_pa
 
 @pytest.fixture(scope="module")
 def stand_ins(tmp_path_factory):
-    write_stand_ins(folder := tmp_path_factory.mktemp("stand-ins"))
+    write_mock_datasets(folder := tmp_path_factory.mktemp("stand-ins"))
     return folder
 
 
@@ -91,10 +90,10 @@ def clone(stand_ins, tmp_path, monkeypatch):
     return tmp_path
 
 
-def measure(bench):
-    recipe = Recipe("probe", "focused", "tiny-birds", {"epochs": 1, "refit": False, "clip_model": str(Path.cwd())})
-    bench.pictures[""] = cx.plot_maps(bench.explain(recipe, bench.photos("")))
-    return {"probe": bench.accuracy(recipe)}
+def measure(context):
+    config = FitConfig("probe", "focused", "tiny-birds", {"epochs": 1, "refit": False, "clip_model": str(Path.cwd())})
+    context.pictures[""] = cx.plot_maps(context.explain(config, context.photos("")))
+    return {"probe": context.accuracy(config)}
 
 
 def judge(result):
@@ -120,29 +119,30 @@ def test_a_sample_is_stored_and_drawn_again_without_its_data_or_photos(clone, ca
     replace(experiment, scale=Scale()).run(measure, judge)
     assert file.read_text() == table and table.startswith("**Sample scale: cub50")
     with pytest.raises(cx.InputError, match="judged by other checks"):
-        replace(experiment, scale=Scale()).run(measure, lambda _: [Check(True, "flattering")])
+        replace(experiment, scale=Scale()).run(measure, lambda _: [ClaimCheck(True, "flattering")])
 
 
 def test_missing_data_is_named_with_where_to_get_and_put_it(clone):
-    with pytest.raises(MissingData, match=f"Get CUB-200-2011 from https://.* {clone / 'cub'} holds CUB_200_2011/"):
+    with pytest.raises(MissingDataError, match=f"Get CUB-200-2011 from https://.* {clone / 'cub'} holds CUB_200_2011/"):
         Experiment("lcbm/table_07", [], [], ["cub"], scale=Scale("paper", clone)).run(measure)
     shutil.copytree(clone / "samples/cub50", clone / "cub")
-    with pytest.raises(MissingData, match="11,788 photos, but only 18"):
+    with pytest.raises(MissingDataError, match="11,788 photos, but only 18"):
         Experiment("lcbm/table_07", [], [], ["cub"], scale=Scale("paper", clone)).run(measure)
     (clone / "samples/cub50/concepts.csv").unlink()
-    with pytest.raises(MissingData, match="concept-xai concepts"):
+    with pytest.raises(MissingDataError, match="concept-xai concepts"):
         load_set("cub50", clone / "samples")
 
 
 def test_other_data_or_options_never_meet_an_earlier_model():
-    birds, recipe = generated_birds(), Recipe("probe", "black-box", "tiny-birds", {"epochs": 1, "refit": False})
+    birds, config = generated_birds(), FitConfig("probe", "black-box", "tiny-birds", {"epochs": 1, "refit": False})
     first, *rest = birds.samples
     others = [
         replace(birds, samples=(replace(first, **change), *rest)) for change in ({"split": "train"}, {"labels": {}})
     ]
-    runs = [Bench(Scale(), data, name="birds").run(recipe, 0) for data in (birds, *others)]
+    runs = [ExperimentContext(Scale(), data, name="birds").run(config, 0) for data in (birds, *others)]
     runs += [
-        Bench(Scale(), birds, name="birds").run(*each) for each in ((recipe, 1), (recipe.but("", balance=True), 0))
+        ExperimentContext(Scale(), birds, name="birds").run(*each)
+        for each in ((config, 1), (config.with_options("", balance=True), 0))
     ]
     assert len(set(runs)) == 5
 
@@ -168,4 +168,4 @@ def test_the_paper_scale_runs_on_stand_ins_and_stores_no_result(stand_ins, monke
     regenerate(item)
     table = (stand_ins / f"rehearsal/figures/{find_item(item).notebook}.stand-ins.{data}.md").read_text()
     assert table.startswith("**Rehearsal on stand-ins") and table.count("\n| ") >= 4 and "not measured" not in table
-    assert (stand_ins / MARKER).exists() and not list(stand_ins.rglob("results"))
+    assert (stand_ins / MOCK_MARKER).exists() and not list(stand_ins.rglob("results"))

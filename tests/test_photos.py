@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from concept_xai.data.images import find_photos, inspect_photos, open_photo
+from concept_xai.datasets.birds import Bird
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 import concept_xai as cx
-from concept_xai.birds import Bird
-from concept_xai.photos import find_photos, inspect_photos, open_photo
 
 CLASS = Path("images/train/red-crowned fantail")
 FIT = ["fit", "images", "--concepts", "concepts.csv", "--backbone", "tiny-birds", "--epochs", "1", "--out", "run"]
@@ -130,13 +130,13 @@ def test_odd_names_formats_and_litter_fit_to_the_same_weights(small):
     assert data.classes == small.classes and torch.equal(weights(data), clean)
 
 
-def test_a_test_folder_in_another_spelling_is_the_same_class(flock):
+def test_a_test_folder_in_another_spelling_is_the_same_class(bird_folder):
     CLASS.rename(CLASS.with_name("Pinsón"))
     Path("images/test", CLASS.name).rename(Path("images/test", unicodedata.normalize("NFD", "pinsón")))
     assert len(cx.load_data("images").classes) == 12
 
 
-def test_very_wide_and_tiny_pictures_are_fitted_and_explained(flock, command):
+def test_very_wide_and_tiny_pictures_are_fitted_and_explained(bird_folder, command):
     for size in [(1, 1), (3000, 2), (3, 2000)]:
         Image.new("RGB", size, "red").save(CLASS / f"{size[0]}.png")
     for view in ("centre", "whole"):
@@ -149,7 +149,7 @@ def test_very_wide_and_tiny_pictures_are_fitted_and_explained(flock, command):
             assert (peaks >= 0).all() and (peaks <= size).all()
 
 
-def test_all_unreadable_photos_are_named_at_once(flock, command):
+def test_all_unreadable_photos_are_named_at_once(bird_folder, command):
     names = [f"bad {number}.{ending}" for number in range(8) for ending in ("jpg", "heic", "png")]
     for name in names:
         (CLASS / name).write_bytes(b"")
@@ -210,14 +210,14 @@ def raw_files():
         (raw_files, ["without a photo", "train/dodo"]),
     ],
 )
-def test_a_fit_warns_and_goes_on(flock, command, change, words):
+def test_a_fit_warns_and_goes_on(bird_folder, command, change, words):
     before = command(*FIT, *CLICKS, "--out", "clean")[2]
     assert before.count("warning") == 1 and "too few training photos" in before and "(3)" in before
     status, _, errors = command(*FIT, *CLICKS, *(change() or []))
     assert status == 0 and any(all(word in line for word in words) for line in errors.splitlines()), errors
 
 
-def test_a_class_that_training_lacks_is_left_out_everywhere(flock, capsys):
+def test_a_class_that_training_lacks_is_left_out_everywhere(bird_folder, capsys):
     stranger()
     data = cx.load_data("images")
     model = cx.fit(data, "black-box", backbone="tiny-birds", epochs=1)

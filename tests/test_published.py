@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torchvision
+from concept_xai.datasets.mock_datasets import write_mock_datasets
 from PIL import Image
 from scipy.io import loadmat, savemat
 
 import concept_xai as cx
-from concept_xai.published.stand_ins import write_stand_ins
 
 SHARED = Path(__file__).parents[2] / "shared/data"
 
 
 @pytest.fixture(scope="module")
 def _stand_ins(tmp_path_factory):
-    write_stand_ins(folder := tmp_path_factory.mktemp("published"))
+    write_mock_datasets(folder := tmp_path_factory.mktemp("published"))
     return folder
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from concept_xai.methods.registry import METHODS
 from torch import nn
 
 import concept_xai as cx
 from concept_xai import runs
-from concept_xai.registry import METHODS
 
 STORED = Path(__file__).parent / "stored"
 

@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from concept_xai.core.sparse_head import fit_sparse_head
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-
-from concept_xai.sparse_head import fit_sparse_head
 
 
 def problem(seed, photos=150, concepts=8, count=3):
@@ -24,11 +23,13 @@ def problem(seed, photos=150, concepts=8, count=3):
 @pytest.mark.parametrize(("penalty", "l1_share"), [(2e-4, 0.99), (0.02, 0.99), (0.05, 0.5)])
 def test_it_is_scikit_learns_elastic_net(penalty, l1_share, weighted):
     scores, classes = problem(0)
-    importance = 1 + weighted * classes.float()
-    weight, bias = fit_sparse_head(scores, classes, 3, penalty=penalty, l1_share=l1_share, importance=importance)
-    settings = {"C": 1 / (penalty * importance.sum().item()), "tol": 1e-9, "max_iter": 50_000, "random_state": 0}
+    sample_weight = 1 + weighted * classes.float()
+    weight, bias = fit_sparse_head(scores, classes, 3, penalty=penalty, l1_share=l1_share, sample_weight=sample_weight)
+    settings = {"C": 1 / (penalty * sample_weight.sum().item()), "tol": 1e-9, "max_iter": 50_000, "random_state": 0}
     oracle = make_pipeline(StandardScaler(), LogisticRegression(solver="saga", l1_ratio=l1_share, **settings))
-    oracle.fit(inputs := scores.double().numpy(), classes.numpy(), logisticregression__sample_weight=importance.numpy())
+    oracle.fit(
+        inputs := scores.double().numpy(), classes.numpy(), logisticregression__sample_weight=sample_weight.numpy()
+    )
     np.testing.assert_allclose((scores @ weight.T + bias).softmax(dim=1), oracle.predict_proba(inputs), atol=1e-3)
     np.testing.assert_allclose(weight * scores.std(dim=0, correction=0), oracle[1].coef_, atol=0.01)
     assert np.array_equal(weight == 0, oracle[1].coef_ == 0) and (weight == 0).any()

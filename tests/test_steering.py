@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from concept_xai.core.explanation import count_concepts
+from concept_xai.data.images import open_photo
+from concept_xai.training.evaluation import evaluate
 
 import concept_xai as cx
-from concept_xai.evaluation import evaluate
-from concept_xai.explanation import count_concepts
-from concept_xai.photos import open_photo
 
 STORED = Path(__file__).parent / "stored"
 

@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from concept_xai.study.answers import read_answers, simulated_answers
+from concept_xai.study.design import Study, read_study, read_vocabulary
 from matplotlib.text import Text
 
 import concept_xai as cx
-from concept_xai.study.answers import read_answers
-from concept_xai.study.design import Study, read_study, read_vocabulary
-from concept_xai.study.simulation import simulated_answers
 
 TERMS = read_vocabulary(None)
 STUDY = Study("s-test", TERMS, ["one", "two", "three"])
@@ -128,7 +127,7 @@ def test_names_stay_text_and_a_lone_participant_breaks_nothing(clean):
     assert all(any("SIMULATED" in t.get_text() for t in each.findobj(Text)) for each in results.figures().values())
 
 
-def test_the_commands_from_a_run_to_results(flock, focused, command):
+def test_the_commands_from_a_run_to_results(bird_folder, focused, command):
     focused.save("run")
     Path("terms.csv").write_text("Category;Term\npart;beak\npart;wing\nPart;Beak\n")
     make = ["study", "make", "run", "images/train", "--out", "study", "--vocabulary", "terms.csv", "--questions"]

@@ -4,14 +4,19 @@ from itertools import permutations, product
 
 import numpy as np
 import pytest
+from concept_xai.metrics.association import (
+    chi_square_test,
+    cramers_v,
+    format_p,
+    log10_tail,
+    mutual_information,
+    pairwise_information,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import stats
 from sklearn.metrics import mutual_info_score, normalized_mutual_info_score
-
-from concept_xai.study.association import associate, cramers_v, log10_tail, written_p
-from concept_xai.study.information import all_pairs, information
 
 CODES = arrays(np.int64, st.tuples(st.integers(1, 12), st.integers(2, 5)), elements=st.integers(-1, 4))
 
@@ -27,7 +32,7 @@ CODES = arrays(np.int64, st.tuples(st.integers(1, 12), st.integers(2, 5)), eleme
 def test_the_supplements_table_follows_from_its_chi_squares(chi_square, terms, answers, p, log10_p, v):
     """The supplement gives no counts of answers; these are the ones that fit its V."""
     found = log10_tail(chi_square, 19 * (terms - 1))
-    assert written_p(found) == p and found == pytest.approx(log10_p, abs=0.005)
+    assert format_p(found) == p and found == pytest.approx(log10_p, abs=0.005)
     assert round(cramers_v(chi_square, answers, 20, terms), 2) == v
 
 
@@ -37,12 +42,12 @@ def test_the_tail_is_scipys(statistic, freedom):
 
 
 def test_a_p_value_rounds_into_the_next_power():
-    assert [written_p(np.log10(p)) for p in (1, 0.0512, 9.99e-5, 1e-4)] == ["1", "0.051", "1.0e-4", "1.0e-4"]
+    assert [format_p(np.log10(p)) for p in (1, 0.0512, 9.99e-5, 1e-4)] == ["1", "0.051", "1.0e-4", "1.0e-4"]
 
 
 @given(CODES)
 def test_association_is_scipys(codes):
-    found = associate(codes, 6, permutations=1)
+    found = chi_square_test(codes, 6, permutations=1)
     assert found.counts.tolist() == [[(column == term).sum() for term in range(6)] for column in codes.T]
     used = np.ix_(found.counts.any(axis=1), found.counts.any(axis=0))
     if min((table := found.counts[used]).shape) < 2:
@@ -57,7 +62,7 @@ def test_association_is_scipys(codes):
 
 @given(CODES)
 def test_information_is_scikit_learns(codes):
-    found = all_pairs(codes, permutations=3)
+    found = pairwise_information(codes, permutations=3)
     for i, j in product(range(codes.shape[1]), repeat=2):
         first, second = codes[(codes[:, [i, j]] >= 0).all(axis=1)].T[[i, j]]
         if not len(first):
@@ -72,12 +77,12 @@ def test_the_permutation_tests_agree_with_trying_every_order():
     first, second = np.array([[0, 0, 0, 0, 1, 1, 1, 1, 1], [0, 0, 0, 1, 1, 1, 1, 1, 0]])
     places = [np.isin(np.arange(9), chosen) for chosen in map(list, {frozenset(p) for p in permutations(range(9), 4)})]
     exact = np.mean([mutual_info_score(first, each) >= mutual_info_score(first, second) - 1e-9 for each in places])
-    assert information(first, second, 10_000, np.random.default_rng(0))[2] == pytest.approx(exact, abs=0.015)
+    assert mutual_information(first, second, 10_000, np.random.default_rng(0))[2] == pytest.approx(exact, abs=0.015)
 
     codes = np.array([[0, 1, 2], [0, 1, 1], [0, -1, 2], [1, 1, 2]])
     orders = ([order for order in permutations(row) if (np.less(order, 0) == (row < 0)).all()] for row in codes)
     tables = ([np.bincount(c[c >= 0], minlength=3) for c in np.transpose(rows)] for rows in product(*orders))
-    found = associate(codes, 3)
+    found = chi_square_test(codes, 3)
     exact = np.mean([stats.chi2_contingency(table).statistic >= found.chi_square - 1e-9 for table in tables])
     assert found.permutation_p == pytest.approx(exact, abs=0.01)
 
@@ -89,11 +94,11 @@ def assert_uniform(values):
 
 
 def test_both_permutation_tests_are_calibrated_under_the_null():
-    chance, shares = np.random.default_rng(1), [0.4, 0.25, 0.15, 0.1, 0.1]
-    assert_uniform([information(*chance.choice(5, (2, 33), p=shares), 199, chance)[2] for _ in range(1000)])
+    rng, shares = np.random.default_rng(1), [0.4, 0.25, 0.15, 0.1, 0.1]
+    assert_uniform([mutual_information(*rng.choice(5, (2, 33), p=shares), 199, rng)[2] for _ in range(1000)])
 
     def habits():  # each participant has favourite terms, whatever the concept, and skips some questions
-        codes = np.array([chance.choice(6, 10, p=chance.dirichlet([0.5] * 6)) for _ in range(15)])
-        return np.where(chance.random(codes.shape) < 0.1, -1, codes)
+        codes = np.array([rng.choice(6, 10, p=rng.dirichlet([0.5] * 6)) for _ in range(15)])
+        return np.where(rng.random(codes.shape) < 0.1, -1, codes)
 
-    assert_uniform([associate(habits(), 6, 199, seed).permutation_p for seed in range(600)])
+    assert_uniform([chi_square_test(habits(), 6, 199, seed).permutation_p for seed in range(600)])

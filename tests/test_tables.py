@@ -6,14 +6,14 @@ import os
 from pathlib import Path
 
 import pytest
+from concept_xai.data.supervision import read_concepts
+from concept_xai.data.tables import read_table, write_table
+from concept_xai.teachers.tiny_clip import tiny_clip
 from hypothesis import given
 from hypothesis import strategies as st
 
 import concept_xai as cx
 from concept_xai import loading, photo_cache
-from concept_xai.supervision import read_concepts
-from concept_xai.tables import read_table, write_table
-from concept_xai.tiny_clip import tiny_clip
 
 texts = st.one_of(st.sampled_from(["NA", "001", "1e5", "-3", "'=1"]), st.text("aÉ鳥1 ,;\t\n\"'=+-@\\", min_size=1))
 texts = texts.map(str.strip).filter(bool)
@@ -57,13 +57,13 @@ def test_any_way_of_saving_gives_the_same_rows(path, rows, delimiter, ending, qu
     assert found[0].line == len(above) + 2
 
 
-def test_a_cut_sample_keeps_odd_names_as_text(flock):
+def test_a_cut_sample_keeps_odd_names_as_text(bird_folder):
     Path("images/train/red-crowned fantail").rename("images/train/=cmd")
     listed = cx.cut_sample("images/train", "sample")
     assert "'=cmd" in listed.read_text() and "=cmd" in cx.load_data(listed).classes
 
 
-def test_a_misspelt_part_among_the_clicks_gets_its_row(flock, capsys):
+def test_a_misspelt_part_among_the_clicks_gets_its_row(bird_folder, capsys):
     Path("clicks.csv").write_text(Path("clicks.csv").read_text().replace("crown,", "crwon,", 1))
     row = 1 + next(n for n, line in enumerate(Path("clicks.csv").read_text().splitlines()) if "crwon" in line)
     cx.load_data("images", concepts="concepts.csv", clicks="clicks.csv")
@@ -80,7 +80,7 @@ def test_a_misspelt_class_in_a_list_gets_its_row(small, capsys):
 
 
 @pytest.mark.parametrize("method", ["lcbm", "labo", "lf-cbm", "sparse-cbm"])
-def test_a_concept_too_long_for_clip_is_refused_before_any_photo_is_read(flock, monkeypatch, method):
+def test_a_concept_too_long_for_clip_is_refused_before_any_photo_is_read(bird_folder, monkeypatch, method):
     Path("concepts.csv").write_text(Path("concepts.csv").read_text() + f"red-crowned fantail,{'very ' * 80}red,\n")
     data, options = cx.load_data("images", concepts="concepts.csv"), {"clip_model": tiny_clip()}
     monkeypatch.setattr(photo_cache.PhotoCache, "fill", lambda *_: pytest.fail("long work began"))
@@ -88,7 +88,7 @@ def test_a_concept_too_long_for_clip_is_refused_before_any_photo_is_read(flock, 
         cx.fit(data, method, backbone="tiny-birds", options=options)
 
 
-def test_the_limit_on_concepts(flock):
+def test_the_limit_on_concepts(bird_folder):
     names = [f"concept {number}" for number in range(20_001)]
     Path("most.txt").write_text("\n".join(names[:-1]))
     assert len(read_concepts(Path("most.txt"), [])) == 20_000
@@ -101,7 +101,7 @@ def test_the_limit_on_concepts(flock):
 
 
 @pytest.mark.parametrize("table", ["path", "concepts", "clicks", "regions", "labels"])
-def test_a_table_past_a_gigabyte_is_refused_unread(flock, monkeypatch, table):
+def test_a_table_past_a_gigabyte_is_refused_unread(bird_folder, monkeypatch, table):
     Path("huge.csv").touch()
     os.truncate("huge.csv", 10**9 + 1)
     monkeypatch.setattr(loading, "inspect_photos", lambda *_: pytest.fail("long work began"))

@@ -12,16 +12,16 @@ from types import SimpleNamespace
 import launched
 import pytest
 import torch
+from concept_xai.backbones.sources import load_backbone
+from concept_xai.teachers.tiny_clip import tiny_clip
 
 import concept_xai as cx
-from concept_xai.sources import load_backbone
-from concept_xai.tiny_clip import tiny_clip
 
 
 @pytest.fixture(scope="module")
-def two(_small_flock, tmp_path_factory):
+def two(_small_birds, tmp_path_factory):
     """The folder in which two processes have run `launched.py` on a cold cache, and what they printed."""
-    folder = Path(shutil.copytree(_small_flock, tmp_path_factory.mktemp("team") / "flock"))
+    folder = Path(shutil.copytree(_small_birds, tmp_path_factory.mktemp("team") / "flock"))
     load_backbone("tiny-birds")
     shutil.copytree(tiny_clip(), folder / "cache" / tiny_clip().name)
     shutil.copy(next(tiny_clip().parent.glob("tiny-birds-*.safetensors")), folder / "cache")
@@ -36,7 +36,7 @@ def two(_small_flock, tmp_path_factory):
     return folder, done.stdout
 
 
-def test_the_command_shares_the_work_and_one_process_writes(two, flock, command):
+def test_the_command_shares_the_work_and_one_process_writes(two, bird_folder, command):
     folder, output = two
     counts = [json.loads((folder / f"counts-{rank}.json").read_text()) for rank in (0, 1)]
     assert [(each["opened"], each["saved"]) for each in counts] == [(18, 1), (18, 0)]
@@ -49,7 +49,7 @@ def test_the_command_shares_the_work_and_one_process_writes(two, flock, command)
 
 
 @pytest.mark.parametrize("name", launched.CASES)
-def test_two_processes_reach_the_weights_of_one(two, flock, name):
+def test_two_processes_reach_the_weights_of_one(two, bird_folder, name):
     first, second = (torch.load(two[0] / f"{name}-{rank}.pt") for rank in (0, 1))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
     torch.testing.assert_close(first, launched.fit(name).state_dict(), atol=1e-3, rtol=1e-3)

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from concept_xai.clicking.session import ClickSession
+from concept_xai.data.geometry import PADDING
+from concept_xai.data.tables import write_table
+from concept_xai.datasets.subsets import first_photos
+from concept_xai.teachers.tiny_clip import tiny_clip
+from concept_xai.views.plots import view_with_map
 from PIL import Image
 
 import concept_xai as cx
-from concept_xai.clicking.desk import Desk
-from concept_xai.geometry import PADDING
-from concept_xai.plots import lit_view
-from concept_xai.published.cutting import first_photos
-from concept_xai.tables import write_table
-from concept_xai.tiny_clip import tiny_clip
 
 SHIFT = 240
 
@@ -63,7 +63,7 @@ def test_a_run_keeps_its_view_and_every_picture_shows_it(whole, wide, tmp_path):
     assert explanation.geometry[0].window == (0, -144, 480, 336)
     assert "sees the whole of each photo" in explanation.html()
     (example, *_), *_ = cx.top_examples(whole, photos, 1).examples.values()
-    assert example.picture().tobytes() == lit_view(example.path, example.attention, whole=True).tobytes()
+    assert example.picture().tobytes() == view_with_map(example.path, example.attention, whole=True).tobytes()
     assert tuple(cx.plot_patches(explanation).axes[0].images[0].get_array()[0, 0]) == PADDING
 
 
@@ -79,5 +79,5 @@ def test_training_sees_what_explaining_does(wide, method, more):
 
 
 def test_the_click_tool_dims_nothing(wide, tmp_path):
-    state = Desk(wide.viewed("whole"), Path(tmp_path, "clicks.csv"), 2, "tiny-birds", "cpu").reply({})
+    state = ClickSession(wide.with_view("whole"), Path(tmp_path, "clicks.csv"), 2, "tiny-birds", "cpu").reply({})
     assert state["photo"]["window"] == (0, -0.75, 1, 1.75)

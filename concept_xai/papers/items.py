@@ -5,22 +5,29 @@
 # %% auto #0
 __all__ = ['ITEMS', 'EXPERIMENTS', 'Item', 'find_item']
 
-# %% ../../nbs/papers/09_items.ipynb #a76ff522
+# %% ../../nbs/papers/09_items.ipynb #c0f9a44a
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..messages import InputError, suggest
-from .sets import SUBSETS
+from .datasets import SUBSETS
+from ..utils.errors import InputError, suggest
 
 # %% ../../nbs/papers/09_items.ipynb #70a55d56
 class Item(NamedTuple):
+    "Tables or figures of a paper that one notebook makes, with the paper's claim."
+
     paper: str
     names: Sequence[str]
-    notebook: str
+    notebook: str  # as result files name it
     claim: str  # empty if it makes none
     number: str = ""  # the paper's
     data: Sequence[str] = ()
     lacks: str = ""  # why no result is stored with the project
+
+    @property
+    def file(self) -> str:
+        "The notebook's path in the repository."
+        return f"nbs/{'' if self.notebook.startswith('study/') else 'paper_'}{self.notebook}.ipynb"
 
 
 def _numbered(kind: str, *numbers: int) -> list[str]:
@@ -123,7 +130,7 @@ _BI_ICE = [
     _bi_ice(["Figure A-14"], "figure_a14", "0.6 shows the parts without the blur"),
     _bi_ice(_numbered("Figure A-", 15, 16), "figures_a15_a16", "concepts land on their parts"),
     _bi_ice(["Figure A-17"], "figure_a17", "discovered concepts show recurring patterns"),
-    _bi_ice(["Figure A-18"], "study/05_survey"),
+    _bi_ice(["Figure A-18"], "study/02_survey"),
     _bi_ice(_numbered("Figure A-", 19, 20, 21), _STUDY, "people agree most on body parts", lacks=_PEOPLE),
     _bi_ice(["Figure A-22"], _STUDY, "most concepts are distinct", "most pairs below 0.3", lacks=_PEOPLE),
     _bi_ice(["Section D.1"], "section_d1", "tighter clusters than the plain ViT's"),

@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['SCALES', 'project_folder', 'Scale', 'current_scale']
 
-# %% ../../nbs/papers/01_scales.ipynb #a1f918cc
+# %% ../../nbs/papers/01_scales.ipynb #63dfef06
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..launcher import launch
-from ..messages import InputError, suggest
-from ..published.stand_ins import MARKER
+from ..datasets.mock_datasets import MOCK_MARKER
+from ..utils.console import process_info
+from ..utils.errors import InputError, suggest
 
 # %% ../../nbs/papers/01_scales.ipynb #b66634fa
 SCALES = ("generated", "sample", "paper")
@@ -28,6 +28,8 @@ def project_folder() -> Path:
 
 @dataclass(frozen=True)
 class Scale:
+    "The scale at which the experiments run, with its data folder and any judge."
+
     name: str = "generated"
     folder: Path = Path()
     only: tuple[str, ...] = ()
@@ -35,7 +37,7 @@ class Scale:
 
     @property
     def rehearsal(self) -> bool:
-        return self.name != "generated" and (self.folder / MARKER).is_file()
+        return self.name != "generated" and (self.folder / MOCK_MARKER).is_file()
 
     @property
     def home(self) -> Path:
@@ -49,7 +51,7 @@ def current_scale(settings: Mapping[str, str] = os.environ) -> Scale:
     )
     if (name := name.lower() or "generated") not in SCALES:
         raise InputError(f"There is no scale {name!r}.{suggest(name, SCALES)} Choose from: {', '.join(SCALES)}.")
-    if launch(settings).size > 1:
+    if process_info(settings).size > 1:
         raise InputError("An experiment runs in one process. For several GPUs, start one item on each.")
     if name == "generated":
         return Scale()

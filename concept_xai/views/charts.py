@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_contributions', 'plot_heatmap', 'plot_tsne', 'plot_histogram', 'plot_lines']
 
-# %% ../../nbs/views/02_charts.ipynb #b11628c6
+# %% ../../nbs/views/02_charts.ipynb #d5de318d
 import textwrap
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -13,6 +13,10 @@ from itertools import cycle
 import numpy as np
 import seaborn
 import torch
+from ..core.explanation import Explanation, class_indices
+from ..utils.errors import InputError
+from ..utils.figures import BLUE, ORANGE, chart, with_literal_text
+from .plots import check_explanation, contribution_bars, draw_bars, shorten
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
@@ -20,11 +24,6 @@ from matplotlib.patheffects import withStroke
 from numpy.typing import ArrayLike, NDArray
 from sklearn.manifold import TSNE
 from torch import Tensor
-
-from ..explanation import Explanation, class_indices
-from ..figures import BLUE, ORANGE, chart, lettered
-from ..messages import InputError
-from ..plots import check_shown, contribution_bars, draw_bars, short
 
 # %% ../../nbs/views/02_charts.ipynb #15c680c0
 _Numbers = ArrayLike | Tensor
@@ -48,7 +47,7 @@ def _array(values: _Numbers, what: str, *shape: int | None) -> NDArray[np.float6
 
 
 def _labels(names: Sequence[object] | Tensor, length: int = 32) -> list[str]:
-    return [short(str(name), length) for name in (names.tolist() if isinstance(names, Tensor) else names)]
+    return [shorten(str(name), length) for name in (names.tolist() if isinstance(names, Tensor) else names)]
 
 # %% ../../nbs/views/02_charts.ipynb #e6dab13b
 def plot_contributions(
@@ -60,20 +59,20 @@ def plot_contributions(
     axis: Axes | None = None,
 ) -> Figure:
     "The first image's `count` largest contributions to `cls`, by default the predicted class, and then the rest."
-    check_shown(explanation)
+    check_explanation(explanation)
     if count < 1:
         raise InputError(f"The count is {count}. Choose 1 or more.")
     names = explanation.classes
     own = int(explanation.predictions[0] if cls is None else class_indices(cls, names, 1))
-    rival = None if rather_than is None else int(class_indices(rather_than, names, 1))
-    bars = contribution_bars(explanation, count, own, rival)
+    other = None if rather_than is None else int(class_indices(rather_than, names, 1))
+    bars = contribution_bars(explanation, count, own, other)
     draw_bars(bars, axis := axis or chart(5, 0.9 + 0.22 * len(bars))[1], 36)
-    against = "" if rival is None else f"\nrather than {short(names[rival], 36)}"
-    axis.set_title(short(names[own], 36) + against, fontsize=9)
+    against = "" if other is None else f"\nrather than {shorten(names[other], 36)}"
+    axis.set_title(shorten(names[own], 36) + against, fontsize=9)
     axis.set_xlabel(
-        f"adds to {'the logit' if rival is None else 'the lead'}, {sum(b.value for b in bars):+.2f}", size=8
+        f"adds to {'the logit' if other is None else 'the lead'}, {sum(b.value for b in bars):+.2f}", size=8
     )
-    return lettered(axis)
+    return with_literal_text(axis)
 
 # %% ../../nbs/views/02_charts.ipynb #34fe74bc
 def plot_heatmap(
@@ -101,8 +100,8 @@ def plot_heatmap(
         step, texts = length // 80 + 1, _labels(range(length) if names is None else names)
         side.set_ticks(np.arange(0, length, step) + 0.5, texts[::step], rotation=turn * (names is not None), size=8)
     axis.tick_params(length=0)
-    lettered(axis.collections[-1].colorbar.ax)  # type: ignore[union-attr]
-    return lettered(axis)
+    with_literal_text(axis.collections[-1].colorbar.ax)  # type: ignore[union-attr]
+    return with_literal_text(axis)
 
 # %% ../../nbs/views/02_charts.ipynb #2a84eb0e
 def plot_tsne(
@@ -127,7 +126,7 @@ def plot_tsne(
             middle = own[np.linalg.norm(own - np.median(own, axis=0), axis=1).argmin()]
             halo = [withStroke(linewidth=2.5, foreground="white")]
             axis.annotate(
-                textwrap.fill(short(name), 15),
+                textwrap.fill(shorten(name), 15),
                 middle,
                 (0, 9),
                 textcoords="offset points",
@@ -137,7 +136,7 @@ def plot_tsne(
             )
     axis.set(xticks=[], yticks=[], frame_on=False)
     axis.margins(0.1)
-    return lettered(axis)
+    return with_literal_text(axis)
 
 # %% ../../nbs/views/02_charts.ipynb #64e45d0d
 _DASHES = ("-", "--", ":", "-.")
@@ -154,7 +153,7 @@ def _with_legend(axis: Axes, names: Sequence[str]) -> Figure:
     legend = axis.legend(axis.lines[-len(names) :], ["name"] * len(names), frameon=False, fontsize=8)
     for text, name in zip(legend.get_texts(), _labels(names), strict=True):
         text.set_text(name)  # given as a label, one that begins with an underscore would be left out
-    return lettered(axis)
+    return with_literal_text(axis)
 
 
 def plot_histogram(series: Mapping[str, _Numbers], *, bins: int = 20, axis: Axes | None = None) -> Figure:

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from concept_xai.backbones.sources import load_backbone
+from concept_xai.clicking.server import ClickServer
+from concept_xai.clicking.session import ClickSession
 from PIL import ExifTags, Image, ImageDraw
 from playwright.sync_api import expect
 
 import concept_xai as cx
-from concept_xai.clicking.desk import Desk
-from concept_xai.clicking.server import ClickServer
-from concept_xai.sources import load_backbone
 
 TURNS = {1: None, 3: "ROTATE_180", 6: "ROTATE_90", 7: "TRANSVERSE", 8: "ROTATE_270"}  # what each EXIF tag undoes
 
@@ -26,7 +26,7 @@ def tool(open_page):
     servers = []
 
     def opened(data, photos=2, **settings):
-        servers.append(ClickServer(Desk(data, "mine.csv", photos, "tiny-birds", "cpu")))
+        servers.append(ClickServer(ClickSession(data, "mine.csv", photos, "tiny-birds", "cpu")))
         threading.Thread(target=servers[-1].serve_forever, args=[0.01], daemon=True).start()
         page = open_page(servers[-1].address, **settings)
         expect(page.locator(".whole img")).to_be_visible()
@@ -128,7 +128,7 @@ def test_quick_clicks_all_count_and_the_teacher_offers_more(tool, small):
     expect(page.get_by_role("status")).to_have_text(f"Photo 2 of 6 · {doubted}")
 
 
-def test_a_click_that_cannot_be_kept_says_so_and_names_stay_text(tool, flock):
+def test_a_click_that_cannot_be_kept_says_so_and_names_stay_text(tool, bird_folder):
     name = "<img src=x onerror=alert(1)> $x$ 翼"
     Path("concepts.csv").write_text(f"concept,part\nred,{name}\nblue,tail\n", encoding="utf-8")
     page = tool(cx.load_data("images", concepts="concepts.csv"))
@@ -143,7 +143,7 @@ def test_a_click_that_cannot_be_kept_says_so_and_names_stay_text(tool, flock):
     assert rows()[0]["part"] == name
 
 
-def test_the_command_survives_a_kill_and_leads_on_to_fit(open_page, flock, command):
+def test_the_command_survives_a_kill_and_leads_on_to_fit(open_page, bird_folder, command):
     Path("concepts.csv").write_text("concept,part\nred crown,crown\nlong beak,beak\n")
     arguments = "click images --concepts concepts.csv --out mine.csv --photos 1 --backbone tiny-birds --no-browser"
     for number in (1, 2):

@@ -26,7 +26,7 @@ cx.click(data, "mine.csv", photos=1, backbone="tiny-birds")""",
 
 
 @pytest.fixture
-def lab(browser, flock, focused, tmp_path):
+def lab(browser, bird_folder, focused, tmp_path):
     """The address of a notebook, in a JupyterLab that keeps all its files here and calls nobody."""
     focused.save("run")
     Path("two.csv").write_text("concept,part\nred crown,$x$ crown\nlong beak,beak\nlong tail,tail\n")

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from concept_xai.methods.registry import METHODS
+from concept_xai.views.plots import map_overlay
 from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
 import concept_xai as cx
-from concept_xai.plots import spotlight
-from concept_xai.registry import METHODS
 from concept_xai.views import packing
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -116,7 +116,7 @@ def test_a_concept_lights_the_photo_where_python_says(report, explanation, how):
     peak = [(dot[axis] + dot["width"] / 2 - photo[axis]) * scale for axis in "xy"]
     assert peak == pytest.approx(explanation.peak[0, concept].tolist(), abs=1)
     drawn = page.locator(".view canvas").evaluate("canvas => canvas.toDataURL()").partition(",")[2]
-    ours, pythons = Image.open(io.BytesIO(base64.b64decode(drawn))), spotlight(explanation.attention[0, concept], 448)
+    ours, pythons = Image.open(io.BytesIO(base64.b64decode(drawn))), map_overlay(explanation.attention[0, concept], 448)
     ours, pythons = (np.asarray(shade.convert("RGBA"))[..., 3].astype(int) for shade in (ours, pythons))
     assert (abs(ours - pythons) < 10).mean() > 0.98
 

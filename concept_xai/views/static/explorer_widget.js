@@ -1,0 +1,9 @@
+import {explore} from "./explorer.js";
+import {mountWidget} from "./widget.js";
+
+export default {render({model, el: host}) {
+  explore(mountWidget(host, model.get("_style")), JSON.parse(model.get("_packed")), model.get("_selection"), selection => {
+    model.set("_selection", selection);
+    model.save_changes();
+  });
+}};

@@ -1,0 +1,61 @@
+// A photo, `whole` or as a square `tile` of the model's view, with maps and pins on it. The overlay uses the bicubic
+// kernel of `views.plots`, so its brightest place is the peak that Python found.
+import {el, range} from "./dom.js";
+
+const SHADE = [16, 20, 32], SHADE_OPACITY = 0.45, MARK = [240, 228, 66];
+function upsample(map, size) {
+  const cells = Math.sqrt(map.length);
+  const kernel = x => x <= 1 ? (1.25 * x - 2.25) * x * x + 1 : ((3.75 - 0.75 * x) * x - 6) * x + 3;
+  const taps = range(size).map(place => {
+    const at = (place + 0.5) * cells / size - 0.5, near = range(4).map(step => Math.floor(at) - 1 + step);
+    return near.map(cell => [Math.min(Math.max(cell, 0), cells - 1), kernel(Math.abs(at - cell))]);
+  });
+  const stretch = (values, rows) => {  // each row to `size`, and the result on its side
+    const out = new Float32Array(rows * size);
+    for (let x = 0; x < size; x++) for (const [cell, weight] of taps[x])
+      for (let y = 0; y < rows; y++) out[x * rows + y] += weight * values[y * cells + cell];
+    return out;
+  };
+  return stretch(stretch(map, cells), size);
+}
+export function mapOverlay(map, size) {
+  const canvas = el("canvas", {width: size, height: size}), pixels = new ImageData(size, size);
+  const values = upsample(map, size), top = values.reduce((a, b) => Math.max(a, b), 1e-9);
+  values.forEach((value, i) => {
+    const across = values[i % size ? i - 1 : i + 1], down = values[i < size ? i + size : i - size];
+    const distance = Math.abs(value - top / 4) / (Math.hypot(value - across, value - down) + 1e-12);
+    const line = Math.min(Math.max(1.4 - distance, 0), 1);  // the outline, with soft edges
+    const dark = (1 - line) * SHADE_OPACITY * (1 - Math.sqrt(Math.max(value, 0) / top));
+    for (let c = 0; c < 3; c++) pixels.data[4 * i + c] = (line * MARK[c] + dark * SHADE[c]) / (line + dark);
+    pixels.data[4 * i + 3] = 255 * (line + dark);
+  });
+  canvas.getContext("2d").putImageData(pixels, 0, 0);
+  return canvas;
+}
+
+export const at = ([x, y]) => `left: ${100 * x}%; top: ${100 * y}%;`;
+export const over = ([x1, y1, x2, y2]) => `${at([x1, y1])} width: ${100 * (x2 - x1)}%; height: ${100 * (y2 - y1)}%;`;
+export const dot = peak => !Number.isNaN(peak[0]) && el("i.peak", {style: at(peak)});
+export const pin = (number, where, current) => el(  // near an edge, the number goes to the other side
+  `i.pin${current ? ".current" : ""}${where[0] > 0.9 ? ".west" : ""}${where[1] < 0.08 ? ".south" : ""}`,
+  {style: at(where), "data-n": number});
+
+export function pins(peaks, near) {  // numbered from 1; those that lie together share a pin
+  const groups = [];
+  peaks.forEach(([x, y], index) => {
+    const group = groups.find(({where}) => Math.hypot(where[0] - x, where[1] - y) < near);
+    if (group) group.numbers.push(index + 1);
+    else if (!Number.isNaN(x)) groups.push({where: [x, y], numbers: [index + 1]});
+  });
+  return groups.map(({where, numbers}) => pin(numbers.join(","), where));
+}
+export function whole(photo, view = el("div.view")) {
+  view.style.cssText = over(photo.window);
+  const image = el("img", {src: photo.image, alt: photo.name, draggable: "false"});
+  return el("div.whole", {style: `--ratio: ${photo.size[0] / photo.size[1]}`}, image, view);
+}
+export function tile(photo, ...layers) {
+  const [x1, y1, x2, y2] = photo.window, width = x2 - x1, height = y2 - y1;
+  const style = over([-x1 / width, -y1 / height, (1 - x1) / width, (1 - y1) / height]);
+  return el("span.tile", {}, el("img", {src: photo.image, alt: "", style}), ...layers);
+}

@@ -1,0 +1,41 @@
+// One photo's prediction with the user's changes. Like `Explanation.intervene`, it exchanges terms of the logits.
+import {range, ranked, sum} from "./dom.js";
+import {floats, inflate} from "./arrays.js";
+
+export class Prediction {
+  changes = new Map();  // from a concept to true, false or null
+  constructor(model, photo, index) {
+    Object.assign(this, {model, photo, index});
+    for (const [name, text] of Object.entries(photo.numbers)) this[name] = floats(text);
+    const probabilities = softmax([...this.logits]);
+    this.best = ranked(range(probabilities.length), cls => this.logits[cls])[0];
+    this.probability = probabilities[this.best];
+  }
+  term(concept, cls, value) {  // as it was read, unless a value is given
+    const {weights, settings, shape: [, columns, depth]} = this.model;
+    const row = (cls * columns + (columns > 1 ? concept : 0)) * depth;
+    if (value !== undefined) return value === null ? 0 : settings[+value][concept] * weights[row];
+    let total = 0;
+    for (let d = 0; d < depth; d++) total += this.inputs[concept * depth + d] * weights[row + d];
+    return total;
+  }
+  logit(cls) {
+    return this.logits[cls] + sum([...this.changes].map(([k, value]) => this.term(k, cls, value) - this.term(k, cls)));
+  }
+  peak(concept) {
+    const place = this.photo.mapped.indexOf(concept);
+    return place < 0 ? [NaN, NaN] : [...this.peaks.subarray(2 * place, 2 * place + 2)];
+  }
+  unseen(concept) {  // the model did not find its part
+    return this.model.placed[concept] && this.scores[concept] === 0 && Number.isNaN(this.peak(concept)[0]);
+  }
+  async map(concept) {  // nothing, if the page has none
+    const {mapped, maps} = this.photo, place = mapped.indexOf(concept);
+    const all = await (this.maps ??= inflate(maps)), length = all.length / mapped.length;
+    return place < 0 ? null : all.subarray(place * length, (place + 1) * length);
+  }
+}
+export function softmax(logits) {
+  const top = logits.reduce((a, b) => Math.max(a, b)), weights = logits.map(logit => Math.exp(logit - top));
+  return (total => weights.map(weight => weight / total))(sum(weights));
+}

@@ -16,6 +16,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image, ImageFilter
+from torch import Tensor
+
+import concept_xai as cx
 from concept_xai.auditing.edit_checks import ImageEditor, check_deletion, check_recolouring
 from concept_xai.auditing.edits import black_out
 from concept_xai.auditing.eval_set import EvalSet, make_eval_set
@@ -31,10 +35,6 @@ from concept_xai.training.fitting import train_with_refit
 from concept_xai.training.networks import load_networks, make_training_data
 from concept_xai.training.planning import plan_fit
 from concept_xai.utils.console import log
-from PIL import Image, ImageFilter
-from torch import Tensor
-
-import concept_xai as cx
 
 TWENTY = ("clicks-20.csv", "clicks-20b.csv", "clicks-20c.csv")
 ROWS: dict[str, tuple[tuple[str, ...], dict[str, object]]] = {

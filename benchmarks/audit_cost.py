@@ -7,10 +7,9 @@ import argparse
 import time
 from collections.abc import Callable
 
+import concept_xai as cx
 from concept_xai.backbones.features import cached_features, live_features
 from concept_xai.utils.console import batches
-
-import concept_xai as cx
 
 
 def seconds(work: Callable[[], object]) -> float:

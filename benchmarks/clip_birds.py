@@ -12,14 +12,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+
+import concept_xai as cx
 from concept_xai.core.explanation import find_peaks
 from concept_xai.core.options import Options
 from concept_xai.data.dataset import Dataset
 from concept_xai.teachers.clip import Clip, ClipTeacher
 from concept_xai.training.evaluation import Evaluation, score_peaks
 from concept_xai.utils.devices import choose_device
-
-import concept_xai as cx
 
 ROWS: list[tuple[str, str, dict[str, object]]] = [
     ("lcbm", "clip", {}),

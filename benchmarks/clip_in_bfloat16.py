@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import torch
+
 from concept_xai.backbones.features import cached_features
 from concept_xai.core.options import Options
 from concept_xai.papers.datasets import load_set

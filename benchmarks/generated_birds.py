@@ -5,12 +5,11 @@ python benchmarks/generated_birds.py
 
 import logging
 
+import concept_xai as cx
 from concept_xai.datasets.synthetic_dataset import example_birds
 from concept_xai.teachers.tiny_clip import tiny_clip
 from concept_xai.training.evaluation import evaluate
 from concept_xai.training.planning import TEACHERS
-
-import concept_xai as cx
 
 
 def report(name: str, method: str, teacher: str, **options: object) -> None:

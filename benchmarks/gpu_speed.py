@@ -21,6 +21,8 @@ from typing import Any
 import timm
 import torch
 import torch.nn.functional as F
+
+import concept_xai as cx
 from concept_xai.backbones.backbone import Backbone, Origin, View
 from concept_xai.data.dataset import Concept, Dataset, Mark, Sample
 from concept_xai.data.images import open_photo
@@ -29,8 +31,6 @@ from concept_xai.teachers.clip import crop_boxes, cut_crops, cut_crops_on
 from concept_xai.training.loop import train
 from concept_xai.training.networks import Networks, make_training_data
 from concept_xai.training.planning import plan_fit
-
-import concept_xai as cx
 
 SIZE, CLASSES, GPU = (500, 375), tuple(f"class {number}" for number in range(50)), torch.device("cuda")
 PAPER = {"backbone_precision": "fp32", "batch_size": 8}
@@ -58,7 +58,7 @@ def ours(data: Dataset, method: str, options: Mapping[str, object], epochs: int)
     backbone = Backbone(timm.create_model("resnet50", num_classes=0), View(), Origin("resnet50", "timm", {})).to(GPU)
     ends, start = list[float](), clock()
     plan = plan_fit(data, method, "annotations", {"epochs": epochs, "validation": 0, **options}, True, 0)
-    model: Any = plan.kind(backbone, data.classes, plan.requirements.concepts, plan.options).to(GPU)
+    model: Any = plan.method_class(backbone, data.classes, plan.requirements.concepts, plan.options).to(GPU)
     model.on_epoch_end = lambda *_: ends.append(clock())
     train(model, make_training_data(plan, Networks(backbone, None, None)))
     return summary(start, ends, len(data.samples))

@@ -16,12 +16,12 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from concept_xai.cli.outputs import write_explanations
-from concept_xai.data.dataset import Dataset, Sample
-from concept_xai.data.tables import write_table
 from torch import nn
 
 import concept_xai as cx
+from concept_xai.cli.outputs import write_explanations
+from concept_xai.data.dataset import Dataset, Sample
+from concept_xai.data.tables import write_table
 
 
 def copied(folder: Path, copies: int) -> tuple[Path, Dataset, list[tuple[str, Sample]]]:

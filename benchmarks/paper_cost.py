@@ -2,7 +2,7 @@
 
     python benchmarks/paper_cost.py
 
-It times each backbone with random weights in single precision, and multiplies by the photos, the recipes' epochs and
+It times each backbone with random weights in single precision, and multiplies by the photos, the configs' epochs and
 three seeds. Heads, decoding and audits are left out. Early stopping ends most of LCBM's fits far sooner.
 """
 
@@ -14,14 +14,14 @@ from typing import Any
 import open_clip
 import timm
 import torch
+
 from concept_xai.data.dataset import Dataset
 from concept_xai.methods.registry import METHODS
+from concept_xai.papers import configs
 from concept_xai.papers.context import ExperimentContext, FitConfig
 from concept_xai.papers.scales import Scale
 from concept_xai.utils.devices import choose_device
 from concept_xai.utils.text import markdown_table
-
-from concept_xai.papers import recipes
 
 DEVICE = choose_device(None)
 PHOTOS = {"cub": 5994, "stanford-cars": 8144, "fitzpatrick17k": 9896, "imagenet-animal": 510_530}
@@ -65,14 +65,14 @@ def rows() -> Iterator[tuple[str, str, float]]:
         return 49 * photos / rate("CLIP", False) / 3600
 
     def bi_ice(name: str, preset: str, size: str = "small") -> float:
-        return hours(recipes.bi_ice(context(name), preset, size), PHOTOS[name])
+        return hours(configs.bi_ice_config(context(name), preset, size), PHOTOS[name])
 
-    for name in recipes.LCBM_SETS["paper"]:
-        fits = sum(hours(make(context(name)), PHOTOS[name]) for make in (recipes.lcbm, recipes.black_box))
+    for name in configs.LCBM_SETS["paper"]:
+        fits = sum(hours(make(context(name)), PHOTOS[name]) for make in (configs.lcbm_config, configs.black_box_config))
         yield "LCBM's Table 1, and all that shares its fits", name, fits + crops(PHOTOS[name])
-    lcbm = hours(recipes.lcbm(context("cub")), PHOTOS["cub"])
+    lcbm = hours(configs.lcbm_config(context("cub")), PHOTOS["cub"])
     yield "LCBM's Table 4, seven more fits", "cub", 7 * lcbm + crops(PHOTOS["cub"])
-    yield "LCBM's Table 13", "cub", lcbm + hours(recipes.black_box(context("cub")), PHOTOS["cub"])
+    yield "LCBM's Table 13", "cub", lcbm + hours(configs.black_box_config(context("cub")), PHOTOS["cub"])
     for name, size in {"cifar100": "tiny", "cub": "large", "imagenet": "small", "places365": "small"}.items():
         yield "Bi-ICE's Table A-1", name, bi_ice(name, name, size)
     yield "Table A-2 and Figure A-17, three fits", "cub", 3 * bi_ice("cub", "cub-unsupervised")
@@ -83,9 +83,9 @@ def rows() -> Iterator[tuple[str, str, float]]:
     yield "Figure A-3, two more fits", "imagenet", 2 * bi_ice("imagenet", "imagenet")
     yield "Figure A-8", "cub", bi_ice("cub-cropped-50", "cub-unsupervised")
     yield "Figures A-9 to A-13 and E.2, nine fits", "20 of imagenet's classes", 9 * bi_ice("fish", "imagenet")
-    yield "D.3 and the other figures, frozen", "cub", hours(recipes.analysed(context("cub")), PHOTOS["cub"])
+    yield "D.3 and the other figures, frozen", "cub", hours(configs.analysis_config(context("cub")), PHOTOS["cub"])
 
 
 if __name__ == "__main__":
     cells = [[items, data, f"{float(f'{cost:.2g}'):,g}"] for items, data, cost in rows()]
-    print(markdown_table(["Experiment", "Data", "Hours"], cells, numbers=False))
+    print(markdown_table(["Experiment", "Data", "Hours"], cells, right=()))

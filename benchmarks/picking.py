@@ -16,14 +16,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+
+import concept_xai as cx
 from concept_xai.backbones.backbone import Backbone
 from concept_xai.backbones.sources import load_backbone
 from concept_xai.clicking.selection import PartPrediction, diverse_photos, predict_parts
 from concept_xai.core.explanation import find_peaks
 from concept_xai.data.dataset import Dataset, Sample, parts_of
 from concept_xai.training.evaluation import score_peaks
-
-import concept_xai as cx
 
 
 def pointing(predictions: list[PartPrediction], data: Dataset) -> float:

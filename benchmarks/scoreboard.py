@@ -14,10 +14,10 @@ import tempfile
 from pathlib import Path
 
 import torch
-from concept_xai.data.dataset import Dataset
-from concept_xai.training.evaluation import Evaluation, score_peaks
 
 from concept_xai import load_data
+from concept_xai.data.dataset import Dataset
+from concept_xai.training.evaluation import Evaluation, score_peaks
 
 LCBM = "--method lcbm --teacher annotations"
 ROWS = {

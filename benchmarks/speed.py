@@ -24,6 +24,13 @@ import growth
 import open_clip
 import torch
 import transformers
+from PIL import Image, ImageOps
+from pytorch_grad_cam import GradCAM
+from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
+from torch import nn
+from torchvision.transforms.functional import normalize, to_tensor
+
+import concept_xai as cx
 from concept_xai.backbones.backbone import View
 from concept_xai.backbones.sources import DEFAULT_BACKBONE
 from concept_xai.cli.outputs import write_explanations
@@ -33,13 +40,6 @@ from concept_xai.data.geometry import upsample
 from concept_xai.data.images import open_photo
 from concept_xai.teachers.clip import Clip, ClipTeacher
 from concept_xai.utils.console import batches
-from PIL import Image, ImageOps
-from pytorch_grad_cam import GradCAM
-from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
-from torch import nn
-from torchvision.transforms.functional import normalize, to_tensor
-
-import concept_xai as cx
 
 Row = tuple[str, str, str]  # the work, the figure and the target
 

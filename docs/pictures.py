@@ -5,13 +5,13 @@ import tempfile
 import threading
 from pathlib import Path
 
+from playwright.sync_api import Page, sync_playwright
+
+import concept_xai as cx
 from concept_xai.clicking.server import ClickServer
 from concept_xai.clicking.session import ClickSession
 from concept_xai.data.dataset import Dataset
 from concept_xai.datasets.synthetic_dataset import example_birds
-from playwright.sync_api import Page, sync_playwright
-
-import concept_xai as cx
 
 
 def shoot(page: Page, selector: str, name: str) -> None:

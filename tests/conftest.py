@@ -5,14 +5,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+from hypothesis import settings
+
+import concept_xai as cx
 from concept_xai.cli.parser import main
 from concept_xai.core.sparse_head import ElasticNet
 from concept_xai.datasets.synthetic_dataset import example_birds, write_birds
 from concept_xai.methods.registry import METHODS
 from concept_xai.teachers.tiny_clip import tiny_clip
-from hypothesis import settings
-
-import concept_xai as cx
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -57,6 +57,12 @@ def _own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def released():
+    """The methods that have a stored run. A new method joins the tests without being named in any."""
+    return {path.stem for path in Path(__file__).parent.glob("stored/format-*/*.json")}
+
+
+@pytest.fixture(scope="session")
 def birds():
     return example_birds()
 
@@ -90,8 +96,8 @@ def _small_birds(tmp_path_factory):
 
 @pytest.fixture
 def bird_folder(_small_birds, tmp_path, monkeypatch):
-    """A copy of a very small flock, as the current folder, for a test to change."""
-    folder = Path(shutil.copytree(_small_birds, tmp_path / "flock"))
+    """A copy of a very small set of generated birds, as the current folder, for a test to change."""
+    folder = Path(shutil.copytree(_small_birds, tmp_path / "birds"))
     monkeypatch.chdir(folder)
     return folder
 

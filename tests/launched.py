@@ -1,4 +1,4 @@
-"""The fits of `test_team.py`. A launcher runs this file in a flock's folder."""
+"""The fits of `test_distributed.py`. A launcher runs this file in a folder of generated birds."""
 
 import json
 import os
@@ -6,13 +6,14 @@ import sys
 from pathlib import Path
 
 import torch
-from concept_xai.cli.parser import main
-from concept_xai.core.batches import TrainingData
-from concept_xai.teachers.tiny_clip import tiny_clip
 from torch import nn
 
 import concept_xai as cx
-from concept_xai import photo_cache, runs
+from concept_xai.backbones import features
+from concept_xai.cli.parser import main
+from concept_xai.core.batches import TrainingData
+from concept_xai.teachers.tiny_clip import tiny_clip
+from concept_xai.training import runs
 
 COMMAND = ["fit", "images", "--concepts", "concepts.csv", "--clicks", "clicks.csv", "--backbone", "tiny-birds"]
 COMMAND += ["--epochs", "2", "--device", "cpu", "--set", "batch_size=7"]
@@ -45,8 +46,8 @@ if __name__ == "__main__":
         real = getattr(owner, name)
         setattr(owner, name, counted)
 
-    count(photo_cache, "open_sample", "opened", lambda _: 1)
-    count(TrainingData, "lesson", "taught", lambda _, photos: len(photos))
+    count(features, "open_sample", "opened", lambda _: 1)
+    count(TrainingData, "batch", "taught", lambda _, photos: len(photos))
     count(runs, "save_file", "saved", lambda *_: 1)
     status = main([*COMMAND, "--out", "two"])
     Path(f"counts-{rank}.json").write_text(json.dumps(counts))

@@ -1,4 +1,4 @@
-"""The audit on planted models, whose faults are known, and on trained ones."""
+"""The audit on faulty models, whose faults are known, and on trained ones."""
 
 import json
 import math
@@ -8,6 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from torch import nn
+
+import concept_xai as cx
 from concept_xai.auditing.faulty_models import FAULTY_READERS, faulty_model, tile_dataset
 from concept_xai.auditing.measures import JUDGED_METRICS, METRICS
 from concept_xai.backbones.backbone import Backbone
@@ -15,9 +18,6 @@ from concept_xai.data.dataset import Concept, Mark
 from concept_xai.datasets.birds import BIRD_CONCEPTS, Bird
 from concept_xai.datasets.synthetic_dataset import make_species
 from concept_xai.training.evaluation import evaluate
-from torch import nn
-
-import concept_xai as cx
 
 QUICK = {"sample": 0, "training_sample": 0}
 
@@ -57,7 +57,7 @@ def altered(model, **changes):
         ("names the largest class", {"classes", "confidence", "decision", "concepts", "parts"}, "the largest class"),
     ],
 )
-def test_planted_models_get_their_verdict(name, faults, words):
+def test_faulty_models_get_their_verdict(name, faults, words):
     verdict = audited(name).verdict
     assert {finding.topic: finding.trust for finding in verdict if finding.trust != "yes"} == dict.fromkeys(
         faults, "no"
@@ -108,7 +108,7 @@ def test_a_model_that_is_a_control_scores_as_that_control():
     assert audited("names the largest class").metrics["balanced_accuracy"].value == 25
 
 
-def test_the_table_is_said_to_flatter_and_deletion_still_finds_the_reciter():
+def test_the_table_is_said_to_flatter_and_deletion_still_finds_the_model_that_copies_it():
     result = cx.audit(
         faulty_model("recites the class"), tile_dataset(("concepts", "regions")), sample=30, training_sample=0
     )
@@ -124,7 +124,7 @@ def test_without_annotations_the_centre_and_flat_maps_are_still_caught():
         assert [finding.topic for finding in result.verdict if finding.trust == "no"] == ["maps"]
 
 
-def test_correcting_every_concept_mends_a_noisy_model():
+def test_correcting_every_concept_fixes_a_noisy_model():
     def noisy(pixels):
         scores = FAULTY_READERS["perfect"](pixels)[0]
         return scores + 12 * torch.randn(scores.shape, generator=rng)

@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+
 from concept_xai.cli.parser import main
 from concept_xai.datasets.synthetic_dataset import example_folder
 

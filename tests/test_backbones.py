@@ -8,13 +8,13 @@ import pytest
 import timm
 import torch
 import transformers as hf
-from concept_xai.backbones.backbone import weights_digest
-from concept_xai.backbones.sources import load_backbone
 from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
 
 import concept_xai as cx
+from concept_xai.backbones.backbone import weights_digest
+from concept_xai.backbones.sources import load_backbone
 
 SMALL = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
 

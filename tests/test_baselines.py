@@ -7,27 +7,27 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from concept_xai.backbones.backbone import weights_digest
-from concept_xai.backbones.sources import load_backbone
-from concept_xai.data.images import open_photo
-from concept_xai.data.tables import read_table
-from concept_xai.datasets.synthetic_dataset import example_birds
-from concept_xai.methods.lf_cbm import cos_cubed
-from concept_xai.teachers.clip import Clip
-from concept_xai.teachers.detections import read_detections
-from concept_xai.teachers.tiny_clip import tiny_clip
-from concept_xai.training.evaluation import evaluate
-from concept_xai.vlg_cbm import overlap
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cosine
 from sklearn.metrics import roc_auc_score
 from torchvision.datasets import ImageFolder
-from torchvision.ops import box_iou
 from transformers import BertConfig, BertModel, BertTokenizer
 
 import concept_xai as cx
-from concept_xai import features
+from concept_xai.backbones import features
+from concept_xai.backbones.backbone import weights_digest
+from concept_xai.backbones.sources import load_backbone
+from concept_xai.data.dataset import Sample
+from concept_xai.data.images import open_photo
+from concept_xai.data.tables import read_table
+from concept_xai.datasets.synthetic_dataset import example_birds
+from concept_xai.methods.lf_cbm import cos_cubed
+from concept_xai.methods.vlg_cbm import crop_labels
+from concept_xai.teachers.clip import Clip
+from concept_xai.teachers.detections import Detection, read_detections
+from concept_xai.teachers.tiny_clip import tiny_clip
+from concept_xai.training.evaluation import evaluate
 
 LEARNERS = ["cbm", "lf-cbm", "vlg-cbm", "pcbm", "pcbm-h"]
 
@@ -142,8 +142,12 @@ boxes = st.tuples(*[st.integers(0, 20)] * 2, *[st.integers(1, 20)] * 2).map(
 
 
 @given(boxes, boxes)
-def test_overlap_against_torchvision(first, second):
-    assert overlap(first, second) == pytest.approx(box_iou(torch.tensor([first]), torch.tensor([second])).item())
+@example((0, 0, 10, 10), (0, 0, 10, 5))
+@example((0, 0, 10, 10), (0, 0, 10, 6))
+def test_a_crop_shows_a_concept_if_they_share_over_half_of_their_pixels(crop, box):
+    a, b = ({(x, y) for x in range(x1, x2) for y in range(y1, y2)} for x1, y1, x2, y2 in (crop, box))
+    labels = crop_labels(Sample("a", Path(), "a", crop=crop), [Detection(0, None), Detection(1, box)], 2)
+    assert labels.tolist() == [0, len(a & b) / len(a | b) > 0.5]
 
 
 @pytest.fixture

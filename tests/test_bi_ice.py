@@ -6,6 +6,13 @@ from pathlib import Path
 import pytest
 import timm
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import entropy
+from sklearn.decomposition import PCA
+from torch import nn
+
+import concept_xai as cx
 from concept_xai.backbones.backbone import weights_digest
 from concept_xai.backbones.normalisation import PCAProjection
 from concept_xai.data.dataset import Concept
@@ -16,13 +23,6 @@ from concept_xai.methods.binding import Branch, sparsity_loss
 from concept_xai.teachers.tiny_clip import tiny_clip
 from concept_xai.training.evaluation import evaluate
 from concept_xai.training.planning import plan_fit
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.stats import entropy
-from sklearn.decomposition import PCA
-from torch import nn
-
-import concept_xai as cx
 
 
 def quick(data, **options):

@@ -6,15 +6,15 @@ from typing import ClassVar
 
 import pytest
 import torch
+from PIL import Image
+from torch import nn
+
+import concept_xai as cx
 from concept_xai.backbones.features import cached_features, live_features
 from concept_xai.backbones.sources import load_backbone
 from concept_xai.data.dataset import Concept
 from concept_xai.teachers.clip import Clip, ClipTeacher
 from concept_xai.teachers.tiny_clip import tiny_clip
-from PIL import Image
-from torch import nn
-
-import concept_xai as cx
 
 
 class Counting(nn.Conv2d):

@@ -11,12 +11,12 @@ import time
 import traceback
 
 import pytest
-from concept_xai.language.chat import ask, find_key
-from concept_xai.language.mock_server import MockResponse, MockServer, mock_completion
-from concept_xai.language.replies import STRING_SCHEMA, Request, object_schema
 
 import concept_xai as cx
 from concept_xai.language import chat as chat_module
+from concept_xai.language.chat import ask, find_key
+from concept_xai.language.mock_server import MockResponse, MockServer, mock_completion
+from concept_xai.language.replies import STRING_SCHEMA, Request, object_schema
 
 KEY = "sk-test-0123456789abcdef"
 REQUESTS = [Request(f"number {number}", object_schema({"echo": STRING_SCHEMA})) for number in range(8)]
@@ -94,8 +94,8 @@ def test_a_500_and_a_broken_connection_are_repeated(waits):
         assert answers(server, REQUESTS[:1]) == ["number 0"] and len(server.received) == 3
 
 
-@pytest.mark.parametrize(("status", "mend"), [(400, "structured output"), (401, "--key-variable"), (404, "/v1")])
-def test_a_mistake_is_not_repeated_and_gets_its_mend(status, fix):
+@pytest.mark.parametrize(("status", "fix"), [(400, "structured output"), (401, "--key-variable"), (404, "/v1")])
+def test_a_mistake_is_not_repeated_and_gets_its_fix(status, fix):
     with MockServer(lambda _: MockResponse("no", status)) as server, pytest.raises(cx.InputError, match=fix):
         answers(server, concurrency=1)
     assert len(server.received) == 1

@@ -2,12 +2,12 @@
 
 import pytest
 import torch
+
+import concept_xai as cx
 from concept_xai.methods.registry import METHODS
 from concept_xai.teachers.tiny_clip import tiny_clip
 from concept_xai.training.checkpoints import Checkpoint
 from concept_xai.training.loop import lr_factor
-
-import concept_xai as cx
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,12 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
-from concept_xai.methods.registry import BUILT_IN
 from PIL import ExifTags, Image
 
 import concept_xai as cx
-from concept_xai import cli, resources
+from concept_xai.cli.parser import main
+from concept_xai.methods.registry import BUILT_IN
+from concept_xai.training import networks
 
 FIT = ["fit", "images", "--concepts", "concepts.csv", "--clicks", "clicks.csv", "--out", "run"]
 QUICK = [*FIT, "--backbone", "tiny-birds", "--epochs", "2"]
@@ -87,7 +88,7 @@ def leave_one_class():
 def test_bad_input_gets_a_short_message_before_any_model_is_loaded(
     bird_folder, command, monkeypatch, spoil, extra, words
 ):
-    monkeypatch.setattr(resources, "load_backbone", lambda *_: pytest.fail("long work began"))
+    monkeypatch.setattr(networks, "load_backbone", lambda *_: pytest.fail("long work began"))
     if spoil:
         spoil()
     status, _, error = command(*FIT, *extra)
@@ -150,13 +151,15 @@ def test_the_demo_leaves_a_template_that_fits(tmp_path, command, monkeypatch):
     assert command(*QUICK, "--out", "mine")[0] == 0
 
 
-def test_the_help_and_the_manual_name_every_method_and_option():
+def test_the_help_and_the_manual_name_every_method_and_option(released, capsys):
     manual = (Path(__file__).parents[1] / "docs/options.md").read_text(encoding="utf-8")
-    assert cli._METHODS.removesuffix(" or module:Class").split(", ") == [kind.method for kind in BUILT_IN]
-    for options in (kind.options_type for kind in BUILT_IN):
+    with pytest.raises(SystemExit):
+        main(["fit", "--help"])
+    assert ",".join(each.method for each in BUILT_IN) in "".join(capsys.readouterr().out.split())
+    for options in (each.options_type for each in BUILT_IN if each.method in released):
         assert not [name for name in (*asdict(options()), *options.PRESETS) if f"`{name}`" not in manual]
 
 
 def test_help_imports_no_torch():
-    code = "import sys, concept_xai.cli as c; c._parser().format_help(); sys.exit('torch' in sys.modules)"
+    code = "import sys, concept_xai.cli.parser as c; c._parser().format_help(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

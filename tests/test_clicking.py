@@ -12,18 +12,18 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import concept_xai as cx
 from concept_xai.clicking.selection import diverse_photos
 from concept_xai.clicking.server import ClickServer
 from concept_xai.clicking.session import ClickSession
 from concept_xai.data.dataset import Mark
 from concept_xai.datasets.synthetic_dataset import example_birds
-from hypothesis import given
-from hypothesis import strategies as st
-
-import concept_xai as cx
 
 
-def desk_for(data, out="mine.csv", photos=2):
+def session_for(data, out="mine.csv", photos=2):
     return ClickSession(data, out, photos, "tiny-birds", "cpu")
 
 
@@ -65,29 +65,29 @@ def few_birds():
 def test_after_any_steps_the_file_holds_all_and_undo_leads_back(steps):
     data = few_birds()
     with tempfile.TemporaryDirectory() as folder:
-        session = desk_for(data, out := Path(folder, "mine.csv"))
+        session = session_for(data, out := Path(folder, "mine.csv"))
         start = session.state.question
         for step in steps:
             assert "error" not in answer(session, **step)
-        reread, held = (each.queue.store.answers.items() for each in (desk_for(data, out), session))
+        reread, held = (each.queue.store.answers.items() for each in (session_for(data, out), session))
         assert {n: (own.marks, own.hidden) for n, own in reread} == {n: (own.marks, own.hidden) for n, own in held}
         while session.state.history:
             answer(session, "undo")
-        assert not desk_for(data, out).queue.store.answers and session.queue.photos[0] == start.photo
+        assert not session_for(data, out).queue.store.answers and session.queue.photos[0] == start.photo
 
 
 def test_a_photo_that_is_passed_over_is_replaced_and_not_asked_again(small):
-    session = desk_for(small)
+    session = session_for(small)
     first, second = session.queue.photos
     assert [name for name, _ in answer(session, "next")["progress"]][:2] == [first, second] and len(
         session.queue.photos
     ) == 3
-    assert desk_for(small).round.question.photo == second
+    assert session_for(small).state.question.photo == second
     assert len(answer(session, "undo")["progress"]) == 2
 
 
 def test_a_correction_replaces_the_mark_and_stays_on_the_photo(small):
-    session = desk_for(small)
+    session = session_for(small)
     first = answer(session)["name"]
     answer(session, "next")
     state = answer(session, photo=first, part=session.queue.parts[0], at=[0.25, 0.75])
@@ -101,7 +101,7 @@ def test_a_users_own_table_is_continued_and_nothing_of_it_is_lost(small):
         f"{line};é {line[-1]}\r\n" for line in [*lines[1:], test_row]
     )
     Path("mine.csv").write_bytes(text.encode("utf-8-sig"))
-    before, session = marks_in("mine.csv"), desk_for(small, photos=7)
+    before, session = marks_in("mine.csv"), session_for(small, photos=7)
     assert Path("mine.csv").read_bytes() == text.encode("utf-8-sig") and len(session.queue.photos) == 7
     new = answer(session)["name"]
     answer(session)
@@ -114,12 +114,12 @@ def test_a_part_that_the_table_never_mentions_is_asked_on_its_photos(small):
     Path("mine.csv").write_text(
         "".join(line for line in Path("clicks.csv").read_text().splitlines(True) if ",tail," not in line)
     )
-    session = desk_for(small)
+    session = session_for(small)
     assert [session.queue.open_parts(photo) for photo in session.queue.photos] == [["tail"]] * 6
 
 
 def test_two_tools_on_one_file_keep_each_others_clicks(small):
-    first, second = desk_for(small), desk_for(small)
+    first, second = session_for(small), session_for(small)
     answer(first)
     answer(second, photo=second.queue.photos[1])
     answer(first)
@@ -129,7 +129,7 @@ def test_two_tools_on_one_file_keep_each_others_clicks(small):
 def test_stored_clicks_still_open(small):
     """The stored files are never regenerated: they stand for those that users have."""
     shutil.copytree(Path(__file__).parent / "stored/clicks-1", ".", dirs_exist_ok=True)
-    photo, session = "train/red-crowned fantail/000.jpg", desk_for(small)
+    photo, session = "train/red-crowned fantail/000.jpg", session_for(small)
     marks = Mark("crown", point=(10, 20.5)), Mark("wing", box=(30, 40, 50, 80))
     assert marks_in("mine.csv") == {photo: marks} and session.queue.answers(photo).parts == {"crown", "wing", "tail"}
 
@@ -147,7 +147,7 @@ def test_no_name_becomes_a_formula_and_all_read_back(bird_folder):
         shutil.copytree(next(p for p in Path("images/train").iterdir()), f"odd/{name}")
         shutil.rmtree(next(p for p in Path("images/train").iterdir()))
     Path("concepts.csv").write_text("concept,part\na,=cmd\n")
-    session = desk_for(cx.load_data("odd", concepts="concepts.csv"))
+    session = session_for(cx.load_data("odd", concepts="concepts.csv"))
     names = [answer(session)["progress"][index][0] for index in range(2)]
     cells = [cell.lstrip('"') for line in Path("mine.csv").read_text("utf-8").splitlines() for cell in line.split(",")]
     assert not [cell for cell in cells if cell.startswith(("=", "@"))]
@@ -177,7 +177,7 @@ def test_the_command_refuses_and_touches_nothing(bird_folder, command, files, ar
 
 
 def test_the_server_needs_its_token_and_gives_only_the_chosen_photos(small):
-    with ClickServer(session := desk_for(small)) as server:
+    with ClickServer(session := session_for(small)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
 
         def ask(path, body=None):

@@ -9,18 +9,20 @@ from pathlib import Path
 
 import pytest
 import torch
-from concept_xai.comparison.table import COMPARED_METRICS, Comparison, ComparisonRow
-from concept_xai.methods.focused import Focused
-from concept_xai.teachers.tiny_clip import tiny_clip
-from concept_xai.training.evaluation import evaluate
-from concept_xai.training.fingerprint import code_digest
-from concept_xai.utils.cache import digest_of
+from IPython.core.compilerop import CachingCompiler
 from PIL import Image
 from scipy.stats import binomtest
 from torch import nn
 
 import concept_xai as cx
-from concept_xai import comparing, registry
+from concept_xai.comparison import comparing
+from concept_xai.comparison.table import COMPARED_METRICS, Comparison, ComparisonRow
+from concept_xai.methods import registry
+from concept_xai.methods.focused import Focused
+from concept_xai.teachers.tiny_clip import tiny_clip
+from concept_xai.training.evaluation import evaluate
+from concept_xai.training.fingerprint import code_digest
+from concept_xai.utils.cache import digest_of
 
 QUICK = {"backbone": "tiny-birds", "epochs": 2, "seeds": 1, "trials": 1, "out": "table"}
 COMMAND = ["compare", "images", "--backbone", "tiny-birds", "--epochs", "2", "--out", "table"]
@@ -48,7 +50,7 @@ class Mine(cx.ConceptModel):
 
 
 @pytest.fixture(autouse=True)
-def _forget_guests(monkeypatch):
+def _restore_registry(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     before = dict(registry.METHODS)
@@ -61,9 +63,9 @@ def _forget_guests(monkeypatch):
 @pytest.fixture
 def fits(monkeypatch):
     """The method of each fit that is really done."""
-    done, make_course = [], comparing.make_course
+    done, make_training_data = [], comparing.make_training_data
     monkeypatch.setattr(
-        comparing, "make_course", lambda plan, *rest: done.append(plan.method) or make_course(plan, *rest)
+        comparing, "make_training_data", lambda plan, *rest: done.append(plan.method) or make_training_data(plan, *rest)
     )
     return done
 
@@ -73,7 +75,7 @@ def table():
         return {row["method"]: row for row in csv.DictReader(file)}
 
 
-def test_every_method_gets_a_row_or_says_what_it_needs(bird_folder, command):
+def test_every_method_gets_a_row_or_says_what_it_needs(bird_folder, command, released):
     tables = ["--concepts", "concepts.csv", "--clicks", "truth/points.csv", "--teacher", "annotations"]
     status, output, _ = command(*COMMAND, *tables, "--seeds", "1", "--trials", "1", "--set", "clip_model=nowhere")
     rows = table()
@@ -82,7 +84,7 @@ def test_every_method_gets_a_row_or_says_what_it_needs(bird_folder, command):
         and list(rows) == [method_class.method for method_class in registry.BUILT_IN]
         and "Not run: labo" in output
     )
-    assert {name for name, row in rows.items() if not row["accuracy"]} == {"labo", "sparse-cbm"}
+    assert {name for name in released if not rows[name]["accuracy"]} == {"labo", "sparse-cbm"}
     assert "ViT-B-16" in rows["labo"]["needs"] and rows["black-box"]["supervision"] == "classes"
     assert rows["lf-cbm"]["supervision"] == "classes, class-concept table, parts marked on 36 photos"
     assert "in CLIP's place" in rows["lf-cbm"]["departures"] and rows["cbm"]["backbone"] == "tiny-birds, frozen"
@@ -91,8 +93,8 @@ def test_every_method_gets_a_row_or_says_what_it_needs(bird_folder, command):
     assert Image.open("table/comparison.png").width > 1000
 
 
-def test_with_images_alone_the_methods_that_need_no_concepts_run(bird_folder):
-    records = cx.compare(cx.load_data("images"), **QUICK).records()
+def test_with_images_alone_the_methods_that_need_no_concepts_run(bird_folder, released):
+    records = [r for r in cx.compare(cx.load_data("images"), **QUICK).records() if r["method"] in released]
     assert [r["method"] for r in records if not r["needs"]] == ["bi-ice", "concept-transformer", "black-box"]
     assert all("--concepts" in record["needs"] for record in records if record["needs"])
 
@@ -220,15 +222,39 @@ def test_a_run_of_ones_own_method_never_imports_it(bird_folder, command):
 
 def test_a_class_from_a_notebook_is_known_by_its_code():
     def digest(source):
-        exec(
-            "def helper(x): return x + 1\n" + MINE.replace("from __future__ import annotations", "") + source,
-            scope := {"__name__": "__main__"},
-        )
+        cell = "def helper(x): return x + 1\n" + MINE.replace("from __future__ import annotations", "") + source
+        exec(compile(cell, CachingCompiler().cache(cell), "exec"), scope := {"__name__": "__main__"})
         return code_digest(scope["Mine"])
 
-    uses = "\n    def pace(self, name): return helper(2)\n"
+    uses = "\n    def lr_scale(self, name): return helper(2)\n"
     variants = ["", uses, uses.replace("2", "3"), uses + "def helper(x): return x + 2"]
     assert digest(uses) == digest("\n\n" + uses) and len(set(map(digest, variants))) == 4
+
+
+def test_a_class_without_source_is_never_taken_for_another(small, fits):
+    exec(MINE.replace("from __future__ import annotations", ""), scope := {"__name__": "__main__"})
+    for _ in range(2):
+        cx.compare(small, [scope["Mine"]], **QUICK)
+    assert fits == ["mine", "mine"]
+
+
+@pytest.mark.parametrize("lacking", [False, True])
+def test_a_fit_from_before_parts_could_be_absent_is_reused_only_where_none_is(bird_folder, fits, lacking):
+    if lacking:  # three classes have no tail
+        concepts, clicks = (Path(name).read_text().splitlines() for name in ("concepts.csv", "clicks.csv"))
+        tailless = list(dict.fromkeys(line.split("/")[1] for line in clicks[1:]))[:3]
+        for name, lines in (("concepts.csv", concepts), ("clicks.csv", clicks)):
+            kept = [line for line in lines if "tail" not in line.split(",") or not any(c in line for c in tailless)]
+            Path(name).write_text("\n".join(kept))
+    data = cx.load_data("images", concepts="concepts.csv", clicks="clicks.csv")
+    cx.compare(data, "lcbm", **QUICK, teacher="clicks")
+    (path,) = Path("table/fits").iterdir()
+    stored = json.loads(path.read_text())
+    stored["settings"].pop("absent_parts", None)  # as earlier releases wrote it
+    path.unlink()
+    path.with_stem(digest_of(1, stored["settings"])).write_text(json.dumps(stored))
+    cx.compare(data, "lcbm", **QUICK, teacher="clicks")
+    assert fits == ["lcbm"] * (1 + lacking)
 
 
 def test_what_is_no_method_is_refused():
@@ -287,7 +313,7 @@ class Misplaced(Focused):
 
 
 @pytest.mark.parametrize(
-    ("kind", "promise"),
+    ("method_class", "promise"),
     [(Forgetful, "loaded run"), (Unseeded, "one seed"), (Clueless, "above chance"), (Misplaced, "each score")],
 )
 def test_the_contract_catches_a_broken_method(method_class, promise):

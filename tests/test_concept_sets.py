@@ -6,15 +6,15 @@ import random
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import concept_xai as cx
 from concept_xai.clicking.session import ClickSession
 from concept_xai.data.supervision import read_concepts
 from concept_xai.language.mock_server import MockServer, mock_completion
 from concept_xai.language.phrases import clean_phrase, compose_concept, phrase_key, unique_phrases
 from concept_xai.language.recipes import RECIPES, RecipeInputs, max_requests
-from hypothesis import given
-from hypothesis import strategies as st
-
-import concept_xai as cx
 
 
 def anything(request):

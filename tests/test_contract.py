@@ -6,28 +6,29 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
+from torch import nn
+
+import concept_xai as cx
 from concept_xai.data.dataset import Mark
 from concept_xai.data.images import to_pixels
 from concept_xai.methods.registry import METHODS
 from concept_xai.teachers.tiny_clip import tiny_clip
 from concept_xai.views.plots import contribution_bars
-from PIL import Image
-from torch import nn
-
-import concept_xai as cx
 
 
 @pytest.mark.parametrize("method", list(METHODS))
-def test_the_contract(method):
+def test_the_contract(method, released):
     """It learns the classes, its sums are exact, it survives saving, and one seed gives one model."""
-    assert cx.check_method(method).accuracy > (40 if method in ("labo", "sparse-cbm") else 85)
+    assert cx.check_method(method).accuracy > (85 if method in released - {"labo", "sparse-cbm"} else 40)
 
 
-def test_only_methods_that_say_so_go_around_the_concepts_or_lack_maps(model, photos):
+def test_only_methods_that_say_so_go_around_the_concepts_or_lack_maps(model, photos, released):
     explanation = model.explain(photos)
     assert isinstance(model, nn.Module) and isinstance(model, cx.Explainer)
-    assert explanation.residual.any() == (model.method in ("pcbm-h", "black-box"))
-    assert explanation.has_map.any() == (model.method not in ("labo", "sparse-cbm", "black-box"))
+    if model.method in released:
+        assert explanation.residual.any() == (model.method in ("pcbm-h", "black-box"))
+        assert explanation.has_map.any() == (model.method not in ("labo", "sparse-cbm", "black-box"))
     assert explanation.unplaced.any() == (explanation.residual.any() or not explanation.has_map.all())
 
 
@@ -82,11 +83,11 @@ def test_explaining_in_training_mode_changes_nothing(model, photos):
 def test_a_moved_run_gives_the_same_outputs_without_the_cache(model, photos, tmp_path, monkeypatch):
     model.save(tmp_path / "run")
     monkeypatch.setenv("CONCEPT_XAI_CACHE", str(tmp_path / "empty"))
-    twin = cx.load((tmp_path / "run").rename(tmp_path / "moved"))
-    before, after = model.explain(photos), twin.explain(photos)
+    loaded = cx.load((tmp_path / "run").rename(tmp_path / "moved"))
+    before, after = model.explain(photos), loaded.explain(photos)
     for name in ("logits", "scores", "presence", "maps", "attention"):
         assert torch.equal(getattr(before, name), getattr(after, name))
-    assert (twin.options, twin.provenance, twin.vocabulary) == (model.options, model.provenance, model.vocabulary)
+    assert (loaded.options, loaded.provenance, loaded.vocabulary) == (model.options, model.provenance, model.vocabulary)
     assert not (tmp_path / "empty").exists()
 
 

@@ -5,14 +5,14 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from concept_xai.data.dataset import Sample
-from concept_xai.data.splits import hold_out
-from concept_xai.data.tables import write_table
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 import concept_xai as cx
+from concept_xai.data.dataset import Sample
+from concept_xai.data.splits import hold_out
+from concept_xai.data.tables import write_table
 
 TABLES = {
     "concepts": "concepts.csv",
@@ -80,7 +80,7 @@ def test_a_text_file_has_one_concept_a_line(bird_folder):
         ("labels", "image,concept,present\nPHOTO,a,1\nPHOTO,a,0", "row 3.*earlier row"),
     ],
 )
-def test_a_bad_table_names_the_row_and_the_mend(bird_folder, table, text, message):
+def test_a_bad_table_names_the_row_and_the_fix(bird_folder, table, text, message):
     Path("bad.csv").write_text(text.replace("PHOTO", "train/red-crowned fantail/000.jpg"))
     with pytest.raises(cx.InputError, match=f"bad.csv.*{message}"):
         cx.load_data("images", **{table: "bad.csv"})

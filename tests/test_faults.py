@@ -14,13 +14,13 @@ import pytest
 import timm
 import torch
 import transformers
-from concept_xai.backbones.features import cached_features, live_features
-from concept_xai.backbones.sources import load_backbone
-from concept_xai.training.checkpoints import Checkpoint
 from huggingface_hub import constants
 from PIL import Image
 
 import concept_xai as cx
+from concept_xai.backbones.features import cached_features, live_features
+from concept_xai.backbones.sources import load_backbone
+from concept_xai.training.checkpoints import Checkpoint
 
 FIT = ["fit", "images", "--concepts", "concepts.csv", "--clicks", "clicks.csv", "--backbone", "tiny-birds"]
 FULL = OSError(28, "No space left on device")

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from concept_xai.utils.figures import _family_with
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 from IPython.utils.capture import capture_output
@@ -14,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 import concept_xai as cx
+from concept_xai.utils.figures import _family_with
 
 ODD = "_$\\oops{$ <b> Жук"
 TABLE = np.arange(-2.0, 4).reshape(2, 3)

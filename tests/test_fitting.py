@@ -6,19 +6,19 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image, ImageDraw
+from sklearn.utils.class_weight import compute_sample_weight
+
+import concept_xai as cx
 from concept_xai.backbones.backbone import weights_digest
 from concept_xai.data.dataset import Mark
 from concept_xai.data.tables import write_table
 from concept_xai.datasets.synthetic_dataset import example_birds, example_folder, read_birds
 from concept_xai.methods.focused import Focused
 from concept_xai.teachers.tiny_clip import tiny_clip
+from concept_xai.training import fitting, loop
 from concept_xai.training.evaluation import evaluate
 from concept_xai.training.planning import plan_fit
-from PIL import Image, ImageDraw
-from sklearn.utils.class_weight import compute_sample_weight
-
-import concept_xai as cx
-from concept_xai import fitting, training
 
 
 def quick(data, *arguments, **settings):
@@ -95,7 +95,7 @@ def test_early_stopping_goes_back_to_the_best_epoch(small, monkeypatch, watch, b
         weights.append(model.head.weight.clone())
         return dict.fromkeys(["validation", "validation loss"], next(script))
 
-    monkeypatch.setattr(training, "validate", scripted)
+    monkeypatch.setattr(loop, "validate", scripted)
     model = quick(small, "lcbm", epochs=9, options={"patience": 2, "refit": False, "watch": watch})
     assert len(model.provenance.history) == best + 3 and torch.equal(model.head.weight, weights[best])
 
@@ -105,7 +105,7 @@ def test_a_refit_starts_from_the_pretrained_backbone(small, monkeypatch):
 
     def noting(model, *rest):
         starts.append(weights_digest(model.backbone))
-        return training.train(model, *rest)
+        return loop.train(model, *rest)
 
     monkeypatch.setattr(fitting, "train", noting)
     model = quick(small, finetune=True, options={"refit": True})
@@ -113,11 +113,11 @@ def test_a_refit_starts_from_the_pretrained_backbone(small, monkeypatch):
 
 
 def test_balance_weights_classes_as_scikit_learn_does(small, monkeypatch):
-    lessons, losses = [], Focused.losses
-    monkeypatch.setattr(Focused, "losses", lambda self, batch: lessons.append(batch) or losses(self, batch))
+    batches, losses = [], Focused.losses
+    monkeypatch.setattr(Focused, "losses", lambda self, batch: batches.append(batch) or losses(self, batch))
     uneven = replace(small, samples=tuple(s for s in small.samples if "red" in s.name or "000" in s.name))
     quick(uneven, balance=True, epochs=1, options={"validation": 0})
-    (batch,) = lessons
+    (batch,) = batches
     assert batch.sample_weight.tolist() == pytest.approx(compute_sample_weight("balanced", batch.classes).tolist())
 
 

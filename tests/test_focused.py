@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from concept_xai.data.tables import write_table
-from concept_xai.methods.focused import FocusedOptions
-from concept_xai.teachers.base import PartTeacher
-from concept_xai.views.plots import concept_label
 from PIL import Image, ImageDraw
 from torch import nn
 
 import concept_xai as cx
+from concept_xai.data.tables import write_table
+from concept_xai.methods.focused import FocusedOptions
+from concept_xai.teachers.base import PartTeacher
+from concept_xai.views.plots import concept_label
 
 STORED = Path(__file__).parent / "stored"
 SPOTS = {"healthy": None, "rust": (200, 60, 30), "mildew": (240, 220, 60)}

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from concept_xai.data.geometry import PADDING
-from concept_xai.datasets.birds import BIRD_PARTS, BIRD_TRAITS, Bird
-from concept_xai.teachers.clip import crop_boxes, cut_crops
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from concept_xai import Geometry
+from concept_xai.data.geometry import PADDING
+from concept_xai.datasets.birds import BIRD_PARTS, BIRD_TRAITS, Bird
+from concept_xai.teachers.clip import crop_boxes, cut_crops
 
 sizes = st.tuples(st.integers(1, 900), st.integers(1, 900))
 

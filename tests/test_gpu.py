@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 import timm
 import torch
+
+import concept_xai as cx
 from concept_xai.backbones.backbone import Backbone, Origin, View
 from concept_xai.core.options import Options
 from concept_xai.data.images import open_photo
@@ -13,8 +15,6 @@ from concept_xai.teachers.clip import crop_boxes, cut_crops, cut_crops_on
 from concept_xai.teachers.tiny_clip import tiny_clip
 from concept_xai.training.evaluation import evaluate
 from concept_xai.training.finetuning import FinetuningFeatures
-
-import concept_xai as cx
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]

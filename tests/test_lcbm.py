@@ -9,6 +9,12 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
+from pytorch_grad_cam import GradCAM
+from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
+from scipy.special import rel_entr, softmax
+from torch import nn
+
+import concept_xai as cx
 from concept_xai.backbones.backbone import Features
 from concept_xai.backbones.sources import load_backbone
 from concept_xai.core.batches import Batch
@@ -19,12 +25,6 @@ from concept_xai.methods.lcbm import LCBM, LCBMOptions
 from concept_xai.methods.prototypes import keep_top_k, locality_loss
 from concept_xai.teachers.tiny_clip import tiny_clip
 from concept_xai.training.evaluation import evaluate
-from pytorch_grad_cam import GradCAM
-from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
-from scipy.special import rel_entr, softmax
-from torch import nn
-
-import concept_xai as cx
 
 
 class PaperScores(nn.Module):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from concept_xai import cli
+from concept_xai.cli.parser import _parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,7 +18,7 @@ def test_every_command_parses():
     commands = [re.sub(r"\[.*?\]", "", line) for line in lines if line.startswith("concept-xai ")]
     assert len(commands) > 20
     for command in commands:
-        cli._parser().parse_args(shlex.split(command, comments=True)[1:])
+        _parser().parse_args(shlex.split(command, comments=True)[1:])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

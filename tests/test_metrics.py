@@ -6,15 +6,17 @@ import math
 import numpy as np
 import pytest
 import torch
-from concept_xai.auditing.edits import far_region
-from concept_xai.metrics.bootstrap import Bootstrap, Statistic, confidence_interval, paired_test, ratio
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage, stats
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from concept_xai.auditing import calibration, class_metrics, concept_metrics, interventions, map_metrics, patch_metrics
+from concept_xai.auditing.edits import far_region
+from concept_xai.metrics import classification, interventions
+from concept_xai.metrics import concepts as concept_metrics
+from concept_xai.metrics import maps as map_metrics
+from concept_xai.metrics.bootstrap import Bootstrap, Statistic, confidence_interval, paired_test, ratio
 
 seeds = st.integers(0, 10_000)
 
@@ -34,15 +36,15 @@ def test_class_metrics_are_scikit_learns(seed):
     logits, truth, weights = draw(seed)
     predicted, probabilities, by = logits.argmax(dim=1), logits.softmax(dim=1), {"sample_weight": weights.numpy()}
     for ours, theirs in (
-        (class_metrics.accuracy, metrics.accuracy_score(truth, predicted, **by)),
-        (class_metrics.balanced_accuracy, metrics.balanced_accuracy_score(truth, predicted, **by)),
-        (class_metrics.class_recalls, metrics.recall_score(truth, predicted, average=None, **by)),
-        (calibration.brier_score, metrics.brier_score_loss(truth, probabilities, **by)),
-        (calibration.log_loss, metrics.log_loss(truth, probabilities, **by)),
+        (classification.accuracy, metrics.accuracy_score(truth, predicted, **by)),
+        (classification.balanced_accuracy, metrics.balanced_accuracy_score(truth, predicted, **by)),
+        (classification.class_recalls, metrics.recall_score(truth, predicted, average=None, **by)),
+        (classification.brier_score, metrics.brier_score_loss(truth, probabilities, **by)),
+        (classification.log_loss, metrics.log_loss(truth, probabilities, **by)),
     ):
         assert ours(logits, truth, weights=weights).tolist() == pytest.approx(theirs)
     theirs = metrics.top_k_accuracy_score(truth, untied := logits + torch.arange(4) / 100, k=1, **by)
-    assert class_metrics.fine_accuracy(untied, torch.eye(4)[truth], weights=weights) == pytest.approx(theirs)
+    assert classification.fine_accuracy(untied, torch.eye(4)[truth], weights=weights) == pytest.approx(theirs)
 
 
 @given(seeds)
@@ -50,18 +52,18 @@ def test_auroc_is_scikit_learns_with_ties_and_unknowns(seed):
     scores, classes, weights = draw(seed)
     truth = torch.eye(4)[classes]
     truth[10:20, 0] = math.nan
-    for column, ours in enumerate(class_metrics.aurocs(scores, truth, weights=weights)):
+    for column, ours in enumerate(classification.aurocs(scores, truth, weights=weights)):
         known = ~truth[:, column].isnan()
         theirs = metrics.roc_auc_score(truth[known, column], scores[known, column], sample_weight=weights[known])
         assert ours == pytest.approx(theirs)
     scores += torch.rand(scores.shape, generator=torch.Generator().manual_seed(seed))
     theirs = metrics.roc_auc_score(classes, scores.softmax(dim=1), multi_class="ovr", average=None)
-    assert class_metrics.class_aurocs(scores, classes).tolist() == pytest.approx(theirs)
+    assert classification.class_aurocs(scores, classes).tolist() == pytest.approx(theirs)
 
 
 def test_a_column_with_one_answer_has_no_auroc():
     truth = torch.tensor([[1.0, 0, math.nan]]).expand(3, 3)
-    assert class_metrics.aurocs(torch.rand(3, 3), truth).isnan().all()
+    assert classification.aurocs(torch.rand(3, 3), truth).isnan().all()
 
 
 @given(seeds)
@@ -72,7 +74,7 @@ def test_calibration_error_is_the_gap_in_scikit_learns_curve(seed):
     right, said = calibration_curve(predicted == truth, confidence, n_bins=15)
     counts = np.histogram(confidence, 15, (0, 1))[0]
     theirs = np.average(abs(right - said), weights=counts[counts > 0])
-    assert calibration.calibration_error(logits, truth) == pytest.approx(theirs)
+    assert classification.calibration_error(logits, truth) == pytest.approx(theirs)
 
 
 @given(seeds)
@@ -80,7 +82,7 @@ def test_v_score_is_scikit_learns_on_repeated_photos(seed):
     logits, truth, weights = draw(seed)
     clusters = logits.argmax(dim=1)
     theirs = metrics.v_measure_score(*(labels.repeat_interleave(weights.long()) for labels in (truth, clusters)))
-    assert calibration.v_score(clusters, truth, weights=weights) == pytest.approx(theirs, abs=1e-9)
+    assert classification.v_score(clusters, truth, weights=weights) == pytest.approx(theirs, abs=1e-9)
 
 
 @given(seeds)
@@ -114,13 +116,13 @@ def test_a_pick_outside_the_twenty_largest_is_not_taken():
 def test_overlap_is_jaccard_and_recall(seed):
     area, region = torch.rand(2, 9, 9, generator=torch.Generator().manual_seed(seed)) < 0.4
     theirs = [score(region.flatten(), area.flatten()) for score in (metrics.jaccard_score, metrics.recall_score)]
-    assert [value.item() for value in map_metrics.overlap(area, region)] == pytest.approx(theirs)
+    assert [value.item() for value in map_metrics.iou_and_rep(area, region)] == pytest.approx(theirs)
 
 
 def test_the_activated_area_is_half_the_maximum_of_the_enlarged_map():
     maps = torch.rand(3, 7, 7, generator=torch.Generator().manual_seed(0)) ** 4
     shown = torch.nn.functional.interpolate(maps[None], 224, mode="bicubic")[0]
-    assert (map_metrics.activated(maps) != (shown >= shown.amax(dim=(1, 2), keepdim=True) / 2)).sum() < 5
+    assert (map_metrics.activated_area(maps) != (shown >= shown.amax(dim=(1, 2), keepdim=True) / 2)).sum() < 5
 
 
 @given(seeds)
@@ -128,10 +130,10 @@ def test_cpgp_pools_all_patches_as_scikit_learn_does(seed):
     rng = torch.Generator().manual_seed(seed)
     maps, positive = torch.randint(6, (12, 9), generator=rng).float(), torch.rand(12, 9, generator=rng) < 0.15
     positive[0, :2] = torch.tensor([True, False])
-    ours = patch_metrics.pooled_aurocs(patch_metrics.placements(maps, positive)[:, None])
+    ours = map_metrics.pooled_aurocs(map_metrics.delong_placements(maps, positive)[:, None])
     assert ours.item() == pytest.approx(metrics.roc_auc_score(positive.flatten(), maps.flatten()))
     hits = [bool(wanted[np.argmax(row)] and np.ptp(row)) for row, wanted in zip(maps.numpy(), positive, strict=True)]
-    assert patch_metrics.top_patch_hits(maps, positive).tolist() == hits
+    assert map_metrics.top_patch_hits(maps, positive).tolist() == hits
 
 
 def test_the_quick_draws_of_a_pooled_auroc_follow_the_exact_ones():
@@ -139,7 +141,7 @@ def test_the_quick_draws_of_a_pooled_auroc_follow_the_exact_ones():
     positive = torch.rand(200, 16, generator=rng) < 0.1
     maps = torch.randn(200, 16, generator=rng) + positive * 2 * torch.rand(200, 1, generator=rng)
     weights = Bootstrap(torch.arange(200), draws=30).counts.double()
-    quick = patch_metrics.pooled_aurocs(patch_metrics.placements(maps, positive)[:, None], weights=weights)[:, 0]
+    quick = map_metrics.pooled_aurocs(map_metrics.delong_placements(maps, positive)[:, None], weights=weights)[:, 0]
     pooled = positive.flatten(), maps.flatten()
     exact = np.array([metrics.roc_auc_score(*pooled, sample_weight=w.repeat_interleave(16)) for w in weights])
     assert abs(quick.numpy() - exact).max() < exact.std() / 5
@@ -149,15 +151,15 @@ def test_the_quick_draws_of_a_pooled_auroc_follow_the_exact_ones():
 def test_the_match_rank_is_the_first_wanted_place_in_scipys_ranking(seed):
     rng = torch.Generator().manual_seed(seed)
     similarity, wanted = torch.randperm(16, generator=rng).float(), torch.rand(16, generator=rng) < 0.2
-    assert patch_metrics.first_rank(similarity, wanted) == min(stats.rankdata(-similarity)[wanted], default=math.inf)
+    assert map_metrics.first_rank(similarity, wanted) == min(stats.rankdata(-similarity)[wanted], default=math.inf)
 
 
 @given(seeds, st.sampled_from([1, 7, 250]))
 def test_removal_curves_equal_removing_one_by_one(seed, concepts):
     rng = torch.Generator().manual_seed(seed)
     terms, rest = torch.randn(1, concepts, 3, generator=rng).double(), torch.randn(1, 3, generator=rng).double()
-    importance, shares = torch.randperm(concepts, generator=rng)[None], interventions.shares_of(concepts)
-    curves = interventions.removal_curves(terms, rest, interventions.turns_of(importance), torch.tensor([1]))
+    importance, shares = torch.randperm(concepts, generator=rng)[None], interventions.curve_fractions(concepts)
+    curves = interventions.removal_curves(terms, rest, interventions.rank_fractions(importance), torch.tensor([1]))
     ranked = terms[0, importance[0].argsort(descending=True)]
     counts = [step * concepts // (len(shares) - 1) for step in range(len(shares))]
     assert curves[0][0].tolist() == [(rest + ranked[n:].sum(dim=0)).argmax() == 1 for n in counts]
@@ -166,7 +168,7 @@ def test_removal_curves_equal_removing_one_by_one(seed, concepts):
 
 
 def test_each_branch_has_its_own_queue():
-    ranks = interventions.turns_of(torch.tensor([[0.1, 0.9, 0.2, 0.5, 0.3]]), torch.tensor([0, 1, 0, 1, 1]))
+    ranks = interventions.rank_fractions(torch.tensor([[0.1, 0.9, 0.2, 0.5, 0.3]]), torch.tensor([0, 1, 0, 1, 1]))
     assert ranks[0].tolist() == pytest.approx([1, 1 / 3, 1 / 2, 2 / 3, 1])
 
 
@@ -196,7 +198,7 @@ def test_the_interval_over_groups_is_that_of_the_groups_means():
 def test_a_biased_statistics_interval_holds_its_figure():
     classes = torch.arange(200) % 40
     clusters = classes[torch.randperm(200, generator=torch.Generator().manual_seed(0))]
-    statistics = (Statistic(calibration.v_score, clusters, classes, biased=biased) for biased in (False, True))
+    statistics = (Statistic(classification.v_score, clusters, classes, biased=biased) for biased in (False, True))
     naive, shifted = (confidence_interval(Bootstrap(torch.arange(200)).resample(statistic)) for statistic in statistics)
     assert naive.value < naive.low and shifted.low < shifted.value < shifted.high
 

@@ -7,7 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+
+import concept_xai as cx
 from concept_xai.datasets.mock_datasets import MOCK_MARKER, write_mock_datasets
+from concept_xai.papers import configs
 from concept_xai.papers.context import ExperimentContext, FitConfig
 from concept_xai.papers.datasets import SOURCES, MissingDataError, load_set
 from concept_xai.papers.experiments import Experiment
@@ -16,9 +19,6 @@ from concept_xai.papers.preprocessing import generated_birds
 from concept_xai.papers.results import ClaimCheck, read_result, stored_results
 from concept_xai.papers.scales import Scale
 from concept_xai.papers.scoreboard import regenerate, scoreboard
-
-import concept_xai as cx
-from concept_xai.papers import recipes
 
 ROOT = Path(__file__).parents[1]
 PAPERS = ROOT.parent / "shared/papers"
@@ -50,7 +50,9 @@ def test_the_list_and_the_numbers_are_the_papers(paper, file):
 
 def test_every_experiment_and_stored_result_is_on_the_scoreboard():
     notebooks = {
-        f"{folder}/{path.stem}" for folder in ("lcbm", "bi_ice") for path in (ROOT / "nbs" / folder).glob("*.ipynb")
+        f"{folder}/{path.stem}"
+        for folder in ("lcbm", "bi_ice")
+        for path in (ROOT / f"nbs/paper_{folder}").glob("*.ipynb")
     }
     files = list((ROOT / "results").rglob("*.json"))
     assert notebooks == set(EXPERIMENTS) and files
@@ -76,16 +78,16 @@ def test_a_result_of_format_1_opens_and_a_newer_or_damaged_one_is_refused(tmp_pa
 
 
 @pytest.fixture(scope="module")
-def stand_ins(tmp_path_factory):
-    write_mock_datasets(folder := tmp_path_factory.mktemp("stand-ins"))
+def mock_data(tmp_path_factory):
+    write_mock_datasets(folder := tmp_path_factory.mktemp("mock"))
     return folder
 
 
 @pytest.fixture
-def clone(stand_ins, tmp_path, monkeypatch):
-    """An empty clone, with the stand-in birds posing as a real sample."""
+def clone(mock_data, tmp_path, monkeypatch):
+    """An empty clone, with the mock birds posing as a real sample."""
     (tmp_path / "nbs/papers").mkdir(parents=True)
-    shutil.copytree(stand_ins / "cub", tmp_path / "samples/cub50")
+    shutil.copytree(mock_data / "cub", tmp_path / "samples/cub50")
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -110,7 +112,7 @@ def test_a_sample_is_stored_and_drawn_again_without_its_data_or_photos(clone, ca
     assert [path.parts[-3] for path in clone.glob("figures/**/*.jpg")] == ["photos"]
     assert "/figures/photos/" in (ROOT / ".gitignore").read_text().split()
 
-    monkeypatch.setattr(cx, "fit", None)  # a second run finds the models of the first
+    monkeypatch.setattr("concept_xai.papers.context.fit", None)  # a second run finds the models of the first
     assert experiment.run(measure, judge).results[0].rows == result.rows
 
     table = (file := clone / "figures/lcbm/table_07.sample.cub50.md").read_text()
@@ -147,25 +149,25 @@ def test_other_data_or_options_never_meet_an_earlier_model():
     assert len(set(runs)) == 5
 
 
-def test_every_whole_data_set_loads_from_its_official_layout(stand_ins):
-    whole = [name for name, source in SOURCES.items() if source.path(stand_ins).exists()]
+def test_every_whole_data_set_loads_from_its_official_layout(mock_data):
+    whole = [name for name, source in SOURCES.items() if source.path(mock_data).exists()]
     assert len(whole) == len(SOURCES) - 6
     for name in whole:
-        data = load_set(name, stand_ins)
+        data = load_set(name, mock_data)
         assert len(data.classes) > 1 and data.split("train") and data.split("test"), name
-    assert sum(concept.part is None for concept in load_set("cub-cropped", stand_ins).concepts) == 13
-    assert load_set("pandas", stand_ins).classes == ("n02645020 crane", "n02655020 crane")
+    assert sum(concept.part is None for concept in load_set("cub-cropped", mock_data).concepts) == 13
+    assert load_set("pandas", mock_data).classes == ("n02645020 crane", "n02655020 crane")
 
 
 @pytest.mark.parametrize(("item", "data"), [("LCBM Table 1", "stanford-cars"), ("Table A-10", "cifar100-super")])
-def test_the_paper_scale_runs_on_stand_ins_and_stores_no_result(stand_ins, monkeypatch, item, data):
+def test_the_paper_scale_runs_on_mock_data_and_stores_no_result(mock_data, monkeypatch, item, data):
     """With small backbones. `make rehearsal` runs every experiment with the papers' own."""
-    monkeypatch.setattr(recipes, "_RESNET", "tiny-birds")
-    monkeypatch.setitem(recipes._VIT, "tiny", "tiny-birds")
+    monkeypatch.setattr(configs, "_RESNET", "tiny-birds")
+    monkeypatch.setitem(configs._VIT, "tiny", "tiny-birds")
     monkeypatch.chdir(ROOT)
-    for name, value in (("SCALE", "paper"), ("DATA", stand_ins), ("SETS", data)):
+    for name, value in (("SCALE", "paper"), ("DATA", mock_data), ("SETS", data)):
         monkeypatch.setenv(f"CONCEPT_XAI_{name}", str(value))
     regenerate(item)
-    table = (stand_ins / f"rehearsal/figures/{find_item(item).notebook}.stand-ins.{data}.md").read_text()
-    assert table.startswith("**Rehearsal on stand-ins") and table.count("\n| ") >= 4 and "not measured" not in table
-    assert (stand_ins / MOCK_MARKER).exists() and not list(stand_ins.rglob("results"))
+    table = (mock_data / f"rehearsal/figures/{find_item(item).notebook}.mock.{data}.md").read_text()
+    assert table.startswith("**Rehearsal on mock data") and table.count("\n| ") >= 4 and "not measured" not in table
+    assert (mock_data / MOCK_MARKER).exists() and not list(mock_data.rglob("results"))

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from concept_xai.data.images import find_photos, inspect_photos, open_photo
-from concept_xai.datasets.birds import Bird
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 import concept_xai as cx
+from concept_xai.data.images import find_photos, inspect_photos, open_photo
+from concept_xai.datasets.birds import Bird
 
 CLASS = Path("images/train/red-crowned fantail")
 FIT = ["fit", "images", "--concepts", "concepts.csv", "--backbone", "tiny-birds", "--epochs", "1", "--out", "run"]

@@ -10,24 +10,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torchvision
-from concept_xai.datasets.mock_datasets import write_mock_datasets
 from PIL import Image
 from scipy.io import loadmat, savemat
 
 import concept_xai as cx
+from concept_xai.datasets.mock_datasets import write_mock_datasets
 
 SHARED = Path(__file__).parents[2] / "shared/data"
 
 
 @pytest.fixture(scope="module")
-def _stand_ins(tmp_path_factory):
+def _mock_data(tmp_path_factory):
     write_mock_datasets(folder := tmp_path_factory.mktemp("published"))
     return folder
 
 
 @pytest.fixture(autouse=True)
-def _in_a_copy(_stand_ins, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(_stand_ins, tmp_path / "data"))
+def _in_a_copy(_mock_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(_mock_data, tmp_path / "data"))
 
 
 def listing(data, split):

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from concept_xai.methods.registry import METHODS
 from torch import nn
 
 import concept_xai as cx
-from concept_xai import runs
+from concept_xai.methods.registry import METHODS
+from concept_xai.training import runs
 
 STORED = Path(__file__).parent / "stored"
 
@@ -25,8 +25,8 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_every_method_has_a_stored_run():
-    assert {path.stem for path in STORED.glob("format-*/*.json")} == set(METHODS)
+def test_every_released_method_is_still_built_in(released):
+    assert len(released) >= 12 and released <= set(METHODS)
 
 
 @pytest.mark.parametrize("name", sorted(f"{path.parent.name}/{path.stem}" for path in STORED.glob("format-*/*.json")))

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from concept_xai.core.sparse_head import fit_sparse_head
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+
+from concept_xai.core.sparse_head import fit_sparse_head
 
 
 def problem(seed, photos=150, concepts=8, count=3):

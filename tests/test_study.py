@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from concept_xai.study.answers import read_answers, simulated_answers
-from concept_xai.study.design import Study, read_study, read_vocabulary
 from matplotlib.text import Text
 
 import concept_xai as cx
+from concept_xai.study.answers import read_answers, simulated_answers
+from concept_xai.study.design import Study, read_study, read_vocabulary
 
 TERMS = read_vocabulary(None)
 STUDY = Study("s-test", TERMS, ["one", "two", "three"])
@@ -97,7 +97,7 @@ def changed(row, column, cell):
         ([["Body part", "Color"], ["head", "red"]], "does not number its questions"),
     ],
 )
-def test_bad_answers_get_their_row_and_a_mend(clean, rows, message):
+def test_bad_answers_get_their_row_and_a_fix(clean, rows, message):
     with pytest.raises(cx.InputError, match=message):
         codes(write("bad.csv", rows))
 

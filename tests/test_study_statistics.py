@@ -4,6 +4,12 @@ from itertools import permutations, product
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import stats
+from sklearn.metrics import mutual_info_score, normalized_mutual_info_score
+
 from concept_xai.metrics.association import (
     chi_square_test,
     cramers_v,
@@ -12,11 +18,6 @@ from concept_xai.metrics.association import (
     mutual_information,
     pairwise_information,
 )
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
-from scipy import stats
-from sklearn.metrics import mutual_info_score, normalized_mutual_info_score
 
 CODES = arrays(np.int64, st.tuples(st.integers(1, 12), st.integers(2, 5)), elements=st.integers(-1, 4))
 

@@ -6,14 +6,15 @@ import os
 from pathlib import Path
 
 import pytest
-from concept_xai.data.supervision import read_concepts
-from concept_xai.data.tables import read_table, write_table
-from concept_xai.teachers.tiny_clip import tiny_clip
 from hypothesis import given
 from hypothesis import strategies as st
 
 import concept_xai as cx
-from concept_xai import loading, photo_cache
+from concept_xai.backbones.features import PhotoCache
+from concept_xai.data.supervision import read_concepts
+from concept_xai.data.tables import read_table, write_table
+from concept_xai.datasets import loading
+from concept_xai.teachers.tiny_clip import tiny_clip
 
 texts = st.one_of(st.sampled_from(["NA", "001", "1e5", "-3", "'=1"]), st.text("aÉ鳥1 ,;\t\n\"'=+-@\\", min_size=1))
 texts = texts.map(str.strip).filter(bool)
@@ -83,7 +84,7 @@ def test_a_misspelt_class_in_a_list_gets_its_row(small, capsys):
 def test_a_concept_too_long_for_clip_is_refused_before_any_photo_is_read(bird_folder, monkeypatch, method):
     Path("concepts.csv").write_text(Path("concepts.csv").read_text() + f"red-crowned fantail,{'very ' * 80}red,\n")
     data, options = cx.load_data("images", concepts="concepts.csv"), {"clip_model": tiny_clip()}
-    monkeypatch.setattr(photo_cache.PhotoCache, "fill", lambda *_: pytest.fail("long work began"))
+    monkeypatch.setattr(PhotoCache, "fill", lambda *_: pytest.fail("long work began"))
     with pytest.raises(cx.InputError, match=r"'very very.*longer than CLIP's"):
         cx.fit(data, method, backbone="tiny-birds", options=options)
 

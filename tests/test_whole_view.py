@@ -4,15 +4,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
+
+import concept_xai as cx
 from concept_xai.clicking.session import ClickSession
 from concept_xai.data.geometry import PADDING
 from concept_xai.data.tables import write_table
 from concept_xai.datasets.subsets import first_photos
 from concept_xai.teachers.tiny_clip import tiny_clip
 from concept_xai.views.plots import view_with_map
-from PIL import Image
-
-import concept_xai as cx
 
 SHIFT = 240
 

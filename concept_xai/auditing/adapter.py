@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor, nn
+
 from ..backbones.backbone import View
 from ..core.explanation import Explainer, Explanation
 from ..core.model import as_photo_list, eval_mode, photo_names
@@ -21,7 +23,6 @@ from ..data.images import Photo, Photos, open_photo
 from ..metrics.maps import is_flat
 from ..utils.console import batches
 from ..utils.errors import InputError
-from torch import Tensor, nn
 
 # %% ../../nbs/auditing/02_adapter.ipynb #71228fd1
 ConceptReader = Callable[[Tensor], Tensor | tuple[Tensor, Tensor]]

@@ -11,6 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from .. import __version__
 from .class_checks import check_classes, check_clusters, check_head, check_removal
 from .concept_checks import check_concepts, check_top_concepts
 from concept_xai.auditing.edit_checks import (
@@ -51,10 +55,6 @@ from ..metrics.bootstrap import PairedDifference, paired_tests
 from ..metrics.concepts import top_concepts
 from ..utils.console import progress
 from ..utils.errors import InputError, check_number
-from matplotlib.figure import Figure
-from torch import Tensor
-
-from .. import __version__
 
 # %% ../../nbs/auditing/16_audits.ipynb #58071fd1
 AUDIT_FORMAT = 1

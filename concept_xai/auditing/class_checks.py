@@ -12,6 +12,10 @@ from collections.abc import Callable, Iterator, Mapping
 
 import torch
 import torch.nn.functional as F
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor
+
 from .eval_set import EvalSet
 from .measures import Measure, macro_average, split_controls
 from .predictions import Predictions, TrainingPredictions
@@ -41,9 +45,6 @@ from concept_xai.metrics.interventions import (
     typical_scores,
 )
 from ..utils.console import quiet
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from torch import Tensor
 
 # %% ../../nbs/auditing/07_class_checks.ipynb #66bd7c37
 def majority_logits(eval_set: EvalSet) -> Tensor:

@@ -9,6 +9,7 @@ __all__ = ['check_top_concepts', 'check_concepts']
 from collections.abc import Iterator
 
 import torch
+
 from .eval_set import EvalSet
 from .measures import Measure, macro_average
 from .predictions import Predictions

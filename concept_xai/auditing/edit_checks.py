@@ -11,6 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
+from PIL import Image
+from torch import Tensor
+
 from .class_checks import majority_logits
 from .edits import black_out, colour_in, concept_changes, counterfactual_birds, far_region, recolour
 from .eval_set import EvalSet, explain_checked
@@ -25,8 +28,6 @@ from ..datasets.synthetic_dataset import make_species
 from ..metrics.bootstrap import Statistic, ratio
 from ..metrics.interventions import deletion_difference, deletion_ratio, flip_rate, hold_rate
 from ..utils.console import progress
-from PIL import Image
-from torch import Tensor
 
 # %% ../../nbs/auditing/10_edit_checks.ipynb #17e26947
 @dataclass(frozen=True)

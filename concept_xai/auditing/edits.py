@@ -12,11 +12,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
+from PIL import Image
+from torch import Tensor
+
 from ..data.marks import region_centre
 from ..datasets.birds import BIRD_TRAITS, Bird, BirdTrait
 from ..datasets.synthetic_dataset import make_species
-from PIL import Image
-from torch import Tensor
 
 # %% ../../nbs/auditing/03_edits.ipynb #593296da
 def black_out(view: Image.Image, region: Tensor) -> Image.Image:

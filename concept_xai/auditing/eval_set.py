@@ -11,6 +11,8 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
+from torch import Tensor
+
 from ..core.explanation import Explainer, Explanation
 from ..core.model import Provenance
 from ..data.dataset import Concept, Dataset, Mark, Sample
@@ -20,7 +22,6 @@ from ..data.tables import normalise_name
 from ..metrics.bootstrap import group_ids
 from ..training.warnings import warn_of_dropped_classes
 from ..utils.errors import InputError, suggest
-from torch import Tensor
 
 # %% ../../nbs/auditing/01_eval_set.ipynb #e7aa6df6
 def _with_groups(samples: tuple[Sample, ...], digests: set[str]) -> set[str]:

@@ -12,6 +12,9 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor, nn
+
 from .adapter import ConceptReader, wrap
 from .edits import COLOURS
 from ..core.explanation import Explainer
@@ -20,8 +23,6 @@ from ..data.tables import write_table
 from ..datasets.loading import load_data
 from ..metrics.maps import centre_map
 from ..utils.cache import cached_path
-from PIL import Image
-from torch import Tensor, nn
 
 # %% ../../nbs/auditing/04_faulty_models.ipynb #67d800a9
 _PARTS, _HUES, _CLASSES = ("top", "middle", "bottom"), ("red", "green", "blue", "yellow"), ("a", "b", "c", "d")

@@ -12,6 +12,8 @@ from dataclasses import replace
 from itertools import chain
 
 import torch
+from torch import Tensor
+
 from .edit_checks import ImageEditor, check_deletion
 from .eval_set import EvalSet
 from .map_checks import MapPairs, check_areas
@@ -21,7 +23,6 @@ from ..language.judging import Judge, Judgement, judge_photos
 from ..metrics.bootstrap import Statistic
 from ..metrics.concepts import class_table_picks, cohen_kappa, top_concepts, top_precision, top_recall
 from ..utils.errors import InputError
-from torch import Tensor
 
 # %% ../../nbs/auditing/11_judge_checks.ipynb #41a57888
 def _random_concepts(like: Tensor, k: int, seed: int) -> Tensor:

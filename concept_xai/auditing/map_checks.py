@@ -11,6 +11,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
+
 from .eval_set import EvalSet
 from .measures import Measure, macro_average, ratio_measures, split_controls
 from .predictions import Predictions
@@ -36,7 +38,6 @@ from concept_xai.metrics.maps import (
 )
 from ..metrics.pointing import pointing_hits, swap_axis, swap_permutation, with_control_peaks
 from ..utils.console import progress
-from torch import Tensor
 
 # %% ../../nbs/auditing/09_map_checks.ipynb #4827512a
 _MAP_SOURCES = ("", "swapped", "centre", "centre_same_area")

@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from ..metrics.bootstrap import Statistic, ratio
 from torch import Tensor
+
+from ..metrics.bootstrap import Statistic, ratio
 
 # %% ../../nbs/auditing/06_measures.ipynb #a2869025
 class MetricInfo(NamedTuple):

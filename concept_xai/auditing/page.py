@@ -10,6 +10,9 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
 from .measures import METRIC_SECTIONS, METRICS
 from .results import AuditResults, Metric
 from concept_xai.auditing.text import (
@@ -25,8 +28,6 @@ from concept_xai.auditing.text import (
 from .verdict import VerdictItem
 from ..utils.figures import BLUE, GREY, ORANGE, chart
 from ..views.pages import data_url, render_template
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 # %% ../../nbs/auditing/15_page.ipynb #be7c5de2
 _AXES = {

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 import torch
+from torch import Tensor, nn
+
 from .eval_set import EvalSet, explain_checked
 from ..backbones.features import feature_source
 from concept_xai.core.explanation import (
@@ -27,7 +29,6 @@ from ..data.dataset import Sample
 from ..metrics.interventions import rank_fractions, removal_curves
 from ..utils.console import batches, progress
 from ..utils.errors import InputError
-from torch import Tensor, nn
 
 # %% ../../nbs/auditing/05_predictions.ipynb #40f29c98
 class _BatchOutput(NamedTuple):

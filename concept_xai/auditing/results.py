@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
+
 from .measures import METRICS, Measure
 from ..data.dataset import Sample
 from ..data.tables import normalise_name
 from ..language.judging import Judgement
 from ..metrics.bootstrap import Bootstrap, Estimate, confidence_interval
 from ..utils.errors import InputError, suggest
-from torch import Tensor
 
 # %% ../../nbs/auditing/12_results.ipynb #b6a867f5
 def json_number(number: float) -> float | None:

@@ -15,12 +15,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from PIL import Image
+from torch import Tensor, nn
+
 from ..data.geometry import Geometry
 from ..data.images import to_pixels
 from ..utils.errors import InputError, first_line
 from ..utils.moved import keeps_old_names
-from PIL import Image
-from torch import Tensor, nn
 
 # %% ../../nbs/backbones/01_backbone.ipynb #54f0e3c6
 class Features(NamedTuple):

@@ -17,6 +17,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
+from torch import Tensor
+
 from .backbone import Backbone, Features, weights_digest
 from ..data.dataset import Sample
 from ..data.images import file_stamp, open_photo
@@ -26,8 +29,6 @@ from ..utils.distributed import all_gather, broadcast, is_single_process, map_sh
 from ..utils.errors import InputError
 from ..utils.files import atomic_write
 from ..utils.text import format_size
-from PIL import Image
-from torch import Tensor
 
 # %% ../../nbs/backbones/06_features.ipynb #9dfc7da4
 def open_sample(sample: Sample) -> Image.Image:

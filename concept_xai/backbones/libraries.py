@@ -17,13 +17,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from .backbone import Backbone, Origin, View
-from ..utils.console import log
-from ..utils.errors import InputError, first_line
 from huggingface_hub import logging as hub_logging
 from huggingface_hub import try_to_load_from_cache
 from safetensors.torch import load_file
 from torch import Tensor, nn
+
+from .backbone import Backbone, Origin, View
+from ..utils.console import log
+from ..utils.errors import InputError, first_line
 
 # %% ../../nbs/backbones/04_libraries.ipynb #81b37be0
 StateDict = dict[str, Tensor]

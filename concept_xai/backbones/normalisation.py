@@ -9,8 +9,9 @@ __all__ = ['Standardise', 'PCAProjection']
 from collections.abc import Iterable
 
 import torch
-from ..utils.moved import keeps_old_names
 from torch import Tensor, nn
+
+from ..utils.moved import keeps_old_names
 
 # %% ../../nbs/backbones/02_normalisation.ipynb #a628b114
 @keeps_old_names

@@ -14,10 +14,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from .backbone import Backbone, Origin, View
 from concept_xai.backbones.libraries import (
     StateDict,
     checkpoint_weights,
+    download_errors,
     fetch_open_clip,
     fetch_timm,
     fetch_transformers,
@@ -28,7 +31,6 @@ from concept_xai.backbones.libraries import (
 from .tiny import TINY_NAME, TINY_VIEW, pretrained_tiny_network, tiny_network
 from ..utils.errors import InputError, suggest
 from ..utils.files import PathLike
-from torch import nn
 
 # %% ../../nbs/backbones/05_sources.ipynb #e2bdf20b
 DEFAULT_BACKBONE = "facebook/dinov2-small"
@@ -87,7 +89,7 @@ def load_backbone(source: PathLike | nn.Module = DEFAULT_BACKBONE, size: int | N
     if name == TINY_NAME:
         view = replace(TINY_VIEW, size=size or TINY_VIEW.size)
         return Backbone(pretrained_tiny_network(), view, Origin(name, "tiny", {}))
-    with fetching(name, "give --backbone a folder that holds the model"):
+    with download_errors(name, "give --backbone a folder that holds the model"):
         fetch = _fetch_for_folder(Path(name)) if Path(name).is_dir() else _fetch_for_name(name)
         return fetch(name, size)
 

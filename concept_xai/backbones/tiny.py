@@ -10,13 +10,14 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
 from .backbone import View
 from ..data.images import to_pixels
 from ..datasets.birds import BIRD_CONCEPTS, Bird
 from ..utils.cache import cached_path
 from ..utils.console import log, progress
-from safetensors.torch import load_file, save_file
-from torch import Tensor, nn
 
 # %% ../../nbs/backbones/03_tiny.ipynb #fd6cd55b
 TINY_NAME, TINY_VIEW = "tiny-birds", View(size=96)

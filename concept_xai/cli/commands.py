@@ -41,10 +41,9 @@ _SETTINGS = "teacher backbone finetune image_size view epochs balance seed devic
 
 
 def run_fit(arguments: argparse.Namespace) -> None:
+    from concept_xai import fit, load_data
     from concept_xai.training.checkpoints import checkpoints_in
     from concept_xai.training.runs import check_destination
-
-    from concept_xai import fit, load_data
 
     run = check_destination(arguments.out, arguments.overwrite)
     data = load_data(arguments.data, **_pick(arguments, _TABLES))
@@ -69,11 +68,10 @@ def dispatch(arguments: argparse.Namespace) -> None:
 
 # %% ../../nbs/cli/03_commands.ipynb #e7e6629e
 def run_click(arguments: argparse.Namespace) -> None:
+    from concept_xai import load_data
     from concept_xai.backbones.sources import DEFAULT_BACKBONE
     from concept_xai.clicking.server import ClickServer
     from concept_xai.clicking.session import ClickSession
-
-    from concept_xai import load_data
 
     data = load_data(arguments.data, **_pick(arguments, "concepts skip_unreadable")).with_view(
         arguments.view or "centre"
@@ -106,9 +104,8 @@ def run_compare(arguments: argparse.Namespace) -> None:
 
 # %% ../../nbs/cli/03_commands.ipynb #95ca9921
 def _open(arguments: argparse.Namespace) -> "Model[Any]":
-    from concept_xai.methods.registry import find_method
-
     from concept_xai import load
+    from concept_xai.methods.registry import find_method
 
     if arguments.method:
         find_method(arguments.method)
@@ -166,11 +163,10 @@ def run_concepts(arguments: argparse.Namespace) -> None:
 
 # %% ../../nbs/cli/03_commands.ipynb #871e9f36
 def run_audit(arguments: argparse.Namespace) -> None:
+    from concept_xai import Judge, audit
     from concept_xai.cli.outputs import check_outputs
     from concept_xai.datasets.loading import read_data
     from concept_xai.utils.files import write_text
-
-    from concept_xai import Judge, audit
 
     tables = _pick(arguments, _TABLES)
     check_outputs(arguments.json, arguments.html, [arguments.data, *(t for t in tables.values() if isinstance(t, str))])
@@ -187,10 +183,9 @@ def run_audit(arguments: argparse.Namespace) -> None:
 
 
 def run_examples(arguments: argparse.Namespace) -> None:
+    from concept_xai import top_examples
     from concept_xai.cli.outputs import check_outputs
     from concept_xai.utils.files import write_text
-
-    from concept_xai import top_examples
 
     check_outputs(None, arguments.html)
     gallery = top_examples(_open(arguments), arguments.photos, arguments.count)

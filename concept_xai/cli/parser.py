@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
+from .. import __version__
 from concept_xai.cli.commands import (
     analyse_survey,
     dispatch,
@@ -30,10 +31,8 @@ from concept_xai.cli.commands import (
     run_rename,
     simulate_survey,
 )
-from ..utils.errors import InputError
-
-from .. import __version__
 from ..methods import CLASSES
+from ..utils.errors import InputError
 
 # %% ../../nbs/cli/04_parser.ipynb #f71afbe1
 def _setting(text: str) -> tuple[str, str]:

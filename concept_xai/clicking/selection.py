@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+
 from ..backbones.backbone import Backbone
 from ..backbones.features import cached_features
 from ..data.dataset import Dataset, Mark, Sample
 from ..data.tables import normalise_path
 from ..teachers.clicks import click_teacher
-from torch import Tensor
 
 # %% ../../nbs/clicking/02_selection.ipynb #908deadc
 def _class_order(data: Dataset) -> list[str]:

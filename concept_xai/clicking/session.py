@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
+
 from ..backbones.backbone import Backbone
 from ..backbones.sources import load_backbone
 from .selection import PartPrediction, predict_parts
@@ -23,7 +25,6 @@ from ..utils.devices import choose_device
 from ..utils.errors import InputError
 from ..utils.files import PathLike
 from ..views.pages import data_url, pack_floats, pack_maps, relative_window
-from torch import nn
 
 # %% ../../nbs/clicking/04_session.ipynb #a88cedc7
 Message = dict[str, Any]

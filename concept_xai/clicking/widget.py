@@ -10,6 +10,8 @@ import io
 from typing import Any
 
 import torch
+from torch import nn
+
 from ..backbones.sources import DEFAULT_BACKBONE
 from .session import ClickSession
 from ..data.dataset import Dataset, check_data
@@ -19,7 +21,6 @@ from ..utils.figures import panels, with_literal_text
 from ..utils.files import PathLike
 from ..views.explorer import BaseWidget
 from ..views.plots import shorten
-from torch import nn
 
 # %% ../../nbs/clicking/06_widget.ipynb #28a25bea
 class ClickTool(BaseWidget):

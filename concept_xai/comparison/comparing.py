@@ -15,6 +15,8 @@ from itertools import chain
 from pathlib import Path
 
 import torch
+from torch import nn
+
 from ..backbones.features import feature_source
 from ..backbones.sources import DEFAULT_BACKBONE
 from .result_cache import FitMetrics, ResultCache
@@ -36,7 +38,6 @@ from ..utils.console import log, quiet
 from ..utils.devices import choose_device, seeded
 from ..utils.errors import InputError
 from ..utils.files import PathLike, check_writable
-from torch import nn
 
 # %% ../../nbs/comparison/04_comparing.ipynb #facbdf53
 def _trial(plan: FitPlan, networks: Networks) -> FitMetrics:

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
+
 from ..backbones.tiny import TINY_NAME
 from ..core.explanation import Explanation
 from ..core.model import Model
@@ -24,7 +26,6 @@ from ..training.evaluation import Evaluation, evaluate
 from ..training.fitting import fit
 from ..training.planning import plan_fit
 from ..training.runs import load
-from torch import Tensor
 
 # %% ../../nbs/comparison/05_contract.ipynb #d0b2c4e6
 def _require(holds: object, promise: str) -> None:

@@ -15,6 +15,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor
+
 from ..data.tables import to_csv
 from ..metrics.bootstrap import PairedDifference, paired_tests
 from ..utils.figures import BLUE, GREY, ORANGE, with_literal_text
@@ -22,9 +26,6 @@ from ..utils.files import atomic_write, write_text
 from ..utils.text import aligned_lines, escape_markdown, markdown_table
 from ..views.pages import data_url, render_template
 from ..views.plots import shorten
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from torch import Tensor
 
 # %% ../../nbs/comparison/03_table.ipynb #bb0bdd54
 COMPARED_METRICS = ("accuracy", "pointing", "swapped", "centre", "unplaced", "concepts_per_class")

@@ -13,6 +13,8 @@ from functools import cached_property
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+
 from ..backbones.backbone import Features
 from ..backbones.features import FeatureSource
 from ..data.dataset import Dataset, Sample
@@ -22,7 +24,6 @@ from ..utils.console import batches, progress
 from ..utils.distributed import is_single_process, map_sharded
 from ..utils.errors import InputError
 from ..utils.moved import keeps_old_names
-from torch import Tensor
 
 # %% ../../nbs/core/06_batches.ipynb #62ae539a
 class NoTeacher:

@@ -13,6 +13,8 @@ from typing import ClassVar, TypeVar
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from ..backbones.backbone import Backbone, Features
 from ..backbones.normalisation import Standardise
 from .batches import TrainingData
@@ -22,7 +24,6 @@ from .options import Options, option
 from .sparse_head import fit_sparse_head
 from ..data.dataset import Concept
 from ..utils.console import batches
-from torch import Tensor, nn
 
 # %% ../../nbs/core/08_bottleneck.ipynb #af6fde4b
 @dataclass(frozen=True, kw_only=True)

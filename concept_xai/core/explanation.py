@@ -14,12 +14,13 @@ from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
 import torch
+from torch import Tensor
+
 from .interventions import changed_values, check_changes, intervention_values
 from ..data.geometry import Geometry, upsample
 from ..data.images import Photo, Photos
 from ..data.tables import index_of
 from ..utils.errors import InputError
-from torch import Tensor
 
 # %% ../../nbs/core/04_explanation.ipynb #5ee7a140
 def find_peaks(attention: Tensor) -> Tensor:

@@ -11,10 +11,11 @@ from numbers import Real
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+
 from ..data.tables import index_of
 from ..metrics.interventions import typical_scores
 from ..utils.errors import InputError
-from torch import Tensor
 
 # %% ../../nbs/core/03_interventions.ipynb #ba20a02f
 def typical_values(values: Tensor, truth: Tensor) -> Tensor:

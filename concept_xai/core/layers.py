@@ -9,9 +9,10 @@ __all__ = ['ConceptMaps', 'ConceptLayer', 'concept_loss']
 from typing import NamedTuple
 
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from ..backbones.normalisation import Standardise
 from ..utils.sharding import batch_mean
-from torch import Tensor, nn
 
 # %% ../../nbs/core/01_layers.ipynb #506dcb70
 class ConceptMaps(NamedTuple):

@@ -18,6 +18,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import torch
+from torch import Tensor, nn
+
 from ..backbones.backbone import Backbone, Features
 from ..backbones.features import FeatureSource
 from .batches import Batch, TrainingData
@@ -31,7 +33,6 @@ from ..utils.console import batches, progress
 from ..utils.errors import InputError, suggest
 from ..utils.files import PathLike
 from ..utils.moved import alias_hooks, keeps_old_names
-from torch import Tensor, nn
 
 # %% ../../nbs/core/07_model.ipynb #04af3313
 class TeacherChoice(NamedTuple):
@@ -185,7 +186,7 @@ class Model(nn.Module, ABC, Generic[_Options]):
         return self.explain(images).intervene(changes)
 
     def switch_off(self, concepts: str | Iterable[str], data: Dataset) -> None:
-        "Make the model do without `concepts`, and refit its head on the training photos of `data`. `save_run` keeps it so."
+        "Make the model do without `concepts`, and refit its head on the training photos of `data`. `save` keeps it so."
         from concept_xai.training.switching import switch_off  # it imports this module
 
         switch_off(self, concepts, data)

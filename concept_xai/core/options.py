@@ -13,8 +13,9 @@ from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import pydantic
-from ..utils.errors import InputError, suggest
 from pydantic import TypeAdapter, ValidationError
+
+from ..utils.errors import InputError, suggest
 
 # %% ../../nbs/core/05_options.ipynb #d5d72b03
 _Value = TypeVar("_Value")
@@ -31,7 +32,8 @@ def option(default: _Value, low: float = 0, high: float = math.inf, among: tuple
 def _validator(kind: Any, low: float | None, high: float | None, among: tuple[str, ...] | None) -> TypeAdapter[Any]:
     if kind in (int, float):
         return TypeAdapter(Annotated[kind, pydantic.Field(ge=low, le=high, allow_inf_nan=False)])
-    return TypeAdapter(Literal[among] if among else kind)
+    choices: Any = Literal
+    return TypeAdapter(choices[among] if among else kind)
 
 
 def _validated(spec: Field[Any], given: object) -> object:

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+
 from ..utils.console import log
 from ..utils.moved import keeps_old_names
-from torch import Tensor
 
 # %% ../../nbs/core/02_sparse_head.ipynb #faa45e0b
 def soft_threshold(weights: Tensor, threshold: float) -> Tensor:
@@ -27,7 +28,7 @@ def concepts_per_class(weights: Tensor) -> float:
 # %% ../../nbs/core/02_sparse_head.ipynb #8d7a64ba
 @keeps_old_names
 class ElasticNet:
-    "The problem for `inputs` (photos, concepts), `classes` (photos,) of `count`, and weights `sample_weight` (photos,)."
+    "The problem for `inputs` (photos, concepts), with `classes` of `count` and `sample_weight`, both (photos,)."
 
     def __init__(self, inputs: Tensor, classes: Tensor, count: int, sample_weight: Tensor, l1_share: float) -> None:
         self.inputs, self.l1_share = F.pad(inputs, (0, 1), value=1.0), l1_share

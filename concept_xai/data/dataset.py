@@ -12,10 +12,11 @@ from functools import cached_property
 from pathlib import Path
 
 import torch
+from torch import Tensor
+
 from .geometry import Geometry
 from ..utils.errors import InputError
 from ..utils.moved import keeps_old_names
-from torch import Tensor
 
 # %% ../../nbs/data/03_dataset.ipynb #9a82f25b
 Point = tuple[float, float]

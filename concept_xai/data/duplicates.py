@@ -12,9 +12,10 @@ from itertools import combinations
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+
 from .dataset import Dataset, Sample
 from ..utils.console import batches, log
-from torch import Tensor
 
 # %% ../../nbs/data/09_duplicates.ipynb #1ec8c5e9
 _MIN_COSINE, _MAX_PAIRS = 0.97, 10**9

@@ -18,13 +18,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from pillow_heif import register_heif_opener
+from torch import Tensor
+
 from ..utils.cache import file_digest
 from ..utils.console import progress
 from ..utils.errors import InputError, first_line
 from ..utils.files import PathLike
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
-from pillow_heif import register_heif_opener
-from torch import Tensor
 
 # %% ../../nbs/data/01_images.ipynb #e1f37fc7
 Photo = PathLike | Image.Image | Tensor

@@ -10,10 +10,11 @@ __all__ = ['mark_map', 'in_view', 'part_maps', 'marks_in_view', 'region_mask', '
 from collections.abc import Mapping, Sequence
 
 import torch
+from torch import Tensor
+
 from .dataset import Mark, Sample
 from .geometry import Geometry
 from .supervision import read_mask
-from torch import Tensor
 
 # %% ../../nbs/data/06_marks.ipynb #0dae98f0
 def mark_map(mark: Mark, frame: Geometry, cells: int, sigma: float) -> Tensor:

@@ -14,6 +14,8 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
+
 from .dataset import Concept, Mark, Sample
 from .images import open_photo
 from concept_xai.data.tables import (
@@ -29,7 +31,6 @@ from concept_xai.data.tables import (
 )
 from ..utils.console import log
 from ..utils.errors import InputError, suggest
-from numpy.typing import NDArray
 
 # %% ../../nbs/data/05_supervision.ipynb #a8dcfbfe
 MAX_CONCEPTS = 20_000

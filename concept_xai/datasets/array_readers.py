@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
 from ..data.dataset import Concept, Dataset, Mark, Sample
 from .releases import as_files, first_existing, make_dataset, require_file
 from ..utils.errors import InputError
-from numpy.typing import NDArray
 
 # %% ../../nbs/datasets/04_array_readers.ipynb #aaf86b4f
 _ARRAY_PARTS = {

@@ -14,6 +14,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
 from ..data.dataset import Box, Point
 from concept_xai.datasets.drawing import (
     PALETTE,
@@ -27,8 +30,6 @@ from concept_xai.datasets.drawing import (
     rounded_polygon,
 )
 from ..utils.errors import InputError
-from numpy.typing import NDArray
-from PIL import Image
 
 # %% ../../nbs/datasets/08_birds.ipynb #924d5645
 BirdTrait = tuple[str, str]  # (part, aspect)

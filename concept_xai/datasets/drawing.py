@@ -12,9 +12,10 @@ import random
 from collections.abc import Sequence
 
 import numpy as np
-from ..data.dataset import Point
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
+
+from ..data.dataset import Point
 
 # %% ../../nbs/datasets/07_drawing.ipynb #58c7d18f
 Polygon = NDArray[np.float64]  # (corners, 2)

@@ -12,14 +12,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+from scipy.io import savemat
+
 from ..data.tables import write_table
 from .array_readers import write_digits, write_pickles
 from .birds import BIRD_CONCEPTS, BIRD_PARTS, Bird
 from .releases import write_lines
 from .synthetic_dataset import make_species, sample_bird
-from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
-from scipy.io import savemat
 
 # %% ../../nbs/datasets/10_mock_datasets.ipynb #8436c03d
 def _birds(classes: int, train: int = 4, test: int = 2) -> Iterator[tuple[int, int, str, Bird]]:

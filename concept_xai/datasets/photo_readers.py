@@ -14,6 +14,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from scipy.io import loadmat
+
 from ..data.dataset import Dataset, Sample
 from ..data.images import find_photos
 from ..data.tables import read_table, read_text
@@ -21,7 +23,6 @@ from .releases import first_existing, make_dataset, require_file
 from ..utils.cache import digest_of
 from ..utils.console import log
 from ..utils.errors import InputError
-from scipy.io import loadmat
 
 # %% ../../nbs/datasets/03_photo_readers.ipynb #6d489ed6
 def find_cars(folder: Path) -> Path | None:

@@ -12,12 +12,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
 from ..data.dataset import Concept, Dataset, Sample
 from ..utils.cache import cached_path, digest_of
 from ..utils.console import progress
 from ..utils.errors import InputError, first_line
-from numpy.typing import NDArray
-from PIL import Image
 
 # %% ../../nbs/datasets/01_releases.ipynb #0e898bf6
 def first_existing(folder: Path, *names: str) -> Path | None:

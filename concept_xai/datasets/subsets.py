@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from PIL import Image
+
 from ..data.dataset import Dataset, Sample
 from ..data.images import open_photo
 from ..data.tables import read_text, write_table
@@ -20,7 +22,6 @@ from .releases import write_lines
 from ..utils.console import progress
 from ..utils.errors import InputError, check_number
 from ..utils.files import PathLike, atomic_write
-from PIL import Image
 
 # %% ../../nbs/datasets/11_subsets.ipynb #599a6db4
 def first_photos(samples: Sequence[Sample], train: int | None, test: int | None) -> list[Sample]:

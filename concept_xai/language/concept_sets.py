@@ -15,6 +15,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .. import __version__
 from ..data.dataset import Concept, Dataset
 from ..data.tables import to_csv
 from .chat import Chat, ask
@@ -25,8 +26,6 @@ from ..utils.console import log
 from ..utils.errors import InputError
 from ..utils.files import PathLike, check_writable, write_text
 from ..utils.text import join_names
-
-from .. import __version__
 
 # %% ../../nbs/language/06_concept_sets.ipynb #8a5b2122
 def merge_concepts(found: Iterable[tuple[str, Sequence[PartConcept]]]) -> tuple[Concept, ...]:

@@ -12,6 +12,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
+
 from ..data.dataset import Sample
 from .chat import Chat, ask
 from .replies import STRING_SCHEMA, Request, count_faults, enum_schema, format_faults, object_schema
@@ -19,7 +21,6 @@ from ..utils.console import batches, log
 from ..utils.errors import InputError, check_number
 from ..views.pages import data_url
 from ..views.plots import view_with_map
-from torch import Tensor
 
 # %% ../../nbs/language/07_judging.ipynb #b72bde69
 _LENIENT = (

@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from ..backbones.normalisation import Standardise
 from ..core.layers import ConceptMaps
 from ..utils.moved import keeps_old_names
 from ..utils.sharding import batch_mean, batch_rand_like
-from torch import Tensor, nn
 
 # %% ../../nbs/methods/03_attention.ipynb #3c2ff84b
 _FULLY_OPEN = 2.0  # the visibility at which a gate is fully open
@@ -72,7 +73,7 @@ class FocusedAttention(nn.Module):
         self.register_buffer("gated", torch.tensor(gated), persistent=False)
         self.register_buffer("clear", torch.full((len(gated),), -1e4), persistent=any(gated))  # open, until set
 
-    def attended(self, features: Tensor, standardise: Standardise) -> AttentionOutput:
+    def forward(self, features: Tensor, standardise: Standardise) -> AttentionOutput:
         where = _at_each_position(features, self.where.weight / standardise.std)
         attention = (self.sharpness * where).softmax(dim=1)
         pooled = standardise(attention.mT @ features)
@@ -91,7 +92,7 @@ class FocusedAttention(nn.Module):
         return self._visibility(pooled)
 
     def set_gates(self, visibilities: Tensor) -> None:
-        "Have each gate fully open on nine in ten of `visibilities` (photos, parts), NaN where a photo may lack the part."
+        "Open each gate fully on nine in ten of `visibilities` (photos, parts), NaN where a photo may lack the part."
         usual = visibilities.nanquantile(0.1, dim=0).clamp_max(_FULLY_OPEN)
         self.clear = usual.where(self.gated & ~usual.isnan(), self.clear)
 
@@ -123,7 +124,7 @@ def mask_around(places: Tensor) -> Tensor:
 
 
 def visibility_loss(real: Tensor, shown: Tensor, covered: Tensor, hidden: Tensor) -> Tensor:
-    "The `real` visibilities count where the part is `shown`, the `covered` ones where it is `hidden`. All (batch, parts)."
+    "The `real` visibilities count where a part is `shown`, the `covered` ones where `hidden`. All (batch, parts)."
     missed, false_alarms = F.softplus(-real) * shown, F.softplus(covered) * hidden
     return batch_mean(missed.sum(), shown.sum()) + batch_mean(false_alarms.sum(), hidden.sum())
 

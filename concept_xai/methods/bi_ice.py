@@ -11,6 +11,8 @@ from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from ..backbones.backbone import Backbone, Features
 from ..backbones.normalisation import PCAProjection
 from ..core.batches import Batch, TrainingData
@@ -22,7 +24,6 @@ from .binding import Branch, BranchOutput, explanation_loss, sparsity_loss
 from .recording import Recorder, Recording
 from .warm_start import find_anchors, nearest_anchor, probe_lr_scale, start_as_probe
 from ..utils.errors import InputError
-from torch import Tensor, nn
 
 # %% ../../nbs/methods/09_bi_ice.ipynb #36455de3
 class ProjectedBranch(nn.Module):

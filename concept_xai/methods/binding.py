@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from ..utils.sharding import batch_mean
 from torch import Tensor, nn
+
+from ..utils.sharding import batch_mean
 
 # %% ../../nbs/methods/06_binding.ipynb #aff926fd
 def _projection(width: int) -> nn.Linear:

@@ -9,13 +9,14 @@ __all__ = ['BlackBoxOptions', 'BlackBox']
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from torch import nn
+
 from ..backbones.backbone import Backbone, Features
 from ..backbones.normalisation import Standardise
 from ..core.batches import TrainingData
 from ..core.model import Model, ModelOutput, Requirements, TeacherChoice
 from ..core.options import Options, option
 from ..data.dataset import Concept, Dataset
-from torch import nn
 
 # %% ../../nbs/methods/11_black_box.ipynb #1b729563
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,8 @@ __all__ = ['CBMOptions', 'CBM']
 # %% ../../nbs/methods/13_cbm.ipynb #39fc3168
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from ..backbones.backbone import Features
 from ..core.batches import Batch, TrainingData
 from ..core.bottleneck import PooledModel, PooledOptions
@@ -22,7 +24,6 @@ from concept_xai.core.model import (
 )
 from ..core.options import option
 from ..data.dataset import Dataset
-from torch import Tensor
 
 # %% ../../nbs/methods/13_cbm.ipynb #3310f04f
 @dataclass(frozen=True, kw_only=True)

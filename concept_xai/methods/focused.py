@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
+from torch import Tensor, nn
+
 from ..backbones.backbone import Backbone, Features
 from ..core.batches import Batch, TrainingData
 from ..core.bottleneck import ConceptModel, ConceptOptions
@@ -29,7 +31,6 @@ from concept_xai.methods.attention import (
 )
 from ..utils.console import batches
 from ..utils.moved import keeps_old_names
-from torch import Tensor, nn
 
 # %% ../../nbs/methods/04_focused.ipynb #33259a3b
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,8 @@ from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from ..backbones.backbone import Backbone, Features
 from ..core.batches import Batch, TrainingData
 from ..core.bottleneck import ConceptOptions, TextModel
@@ -20,7 +22,6 @@ from ..core.model import Requirements, TeacherChoice, require_concepts, true_key
 from ..core.options import option
 from ..data.dataset import Concept, Dataset
 from ..utils.errors import InputError
-from torch import Tensor, nn
 
 # %% ../../nbs/methods/15_labo.ipynb #eac19fbe
 def discriminability(means: Tensor) -> Tensor:

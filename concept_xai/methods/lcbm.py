@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
+from torch import Tensor, nn
+
 from ..backbones.backbone import Backbone, Features
 from ..core.batches import Batch
 from ..core.bottleneck import ConceptModel, ConceptOptions
@@ -21,7 +23,6 @@ from ..data.dataset import Concept, Dataset
 from ..data.images import Photos
 from .prototypes import Prototypes, keep_top_k, locality_loss
 from ..utils.errors import InputError
-from torch import Tensor, nn
 
 # %% ../../nbs/methods/02_lcbm.ipynb #82c1bc31
 def _table_6(alpha: float, beta: float, crop: int, k1: int, k2: int, rate: float, patience: int) -> dict[str, object]:

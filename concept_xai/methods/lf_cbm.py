@@ -12,6 +12,8 @@ from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+
 from ..backbones.libraries import embed_sentences
 from ..core.batches import Batch, TrainingData
 from ..core.bottleneck import PooledModel, PooledOptions
@@ -22,7 +24,6 @@ from ..data.splits import hold_out
 from ..teachers.clip import Clip
 from ..utils.console import batches, log
 from ..utils.errors import InputError
-from torch import Tensor
 
 # %% ../../nbs/methods/14_lf_cbm.ipynb #2214b52c
 def cos_cubed(first: Tensor, second: Tensor) -> Tensor:

@@ -12,6 +12,8 @@ from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from ..backbones.backbone import Backbone, Features
 from ..core.batches import Batch, TrainingData
 from ..core.bottleneck import PooledModel, PooledOptions
@@ -27,7 +29,6 @@ from ..core.options import SCHEDULES, Options, option
 from ..data.dataset import Concept, Dataset
 from ..utils.console import progress
 from ..utils.errors import InputError
-from torch import Tensor, nn
 
 # %% ../../nbs/methods/17_pcbm.ipynb #fbd6e024
 def fit_hyperplane(inputs: Tensor, labels: Tensor, count: int, cost: float) -> Tensor:

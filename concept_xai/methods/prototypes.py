@@ -8,8 +8,9 @@ __all__ = ['Prototypes', 'keep_top_k', 'locality_loss']
 # %% ../../nbs/methods/01_prototypes.ipynb #b7372a00
 import torch
 import torch.nn.functional as F
-from ..utils.moved import keeps_old_names
 from torch import Tensor, nn
+
+from ..utils.moved import keeps_old_names
 
 # %% ../../nbs/methods/01_prototypes.ipynb #9b9e0c71
 @keeps_old_names

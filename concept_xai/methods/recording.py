@@ -10,9 +10,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+from torch import Tensor, nn
+
 from ..backbones.backbone import Features
 from ..core.batches import TrainingData
-from torch import Tensor, nn
 
 # %% ../../nbs/methods/10_recording.ipynb #90537132
 class Recording(NamedTuple):

@@ -17,9 +17,8 @@ from typing import Any, TypeVar
 
 from ..core.model import Model
 from ..core.options import Options
-from ..utils.errors import InputError, first_line, suggest
-
 from . import CLASSES
+from ..utils.errors import InputError, first_line, suggest
 
 # %% ../../nbs/methods/19_registry.ipynb #83a01c3d
 MethodClass = type[Model[Any]]

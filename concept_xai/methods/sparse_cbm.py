@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor, nn
+
 from ..backbones.backbone import Backbone, Features
 from ..core.batches import Batch, TrainingData
 from ..core.bottleneck import ConceptOptions, TextModel
@@ -17,7 +19,6 @@ from ..core.layers import ConceptMaps
 from ..core.model import Requirements, TeacherChoice, require_concepts
 from ..core.options import option
 from ..data.dataset import Concept, Dataset
-from torch import Tensor, nn
 
 # %% ../../nbs/methods/18_sparse_cbm.ipynb #e58a52e7
 def gumbel_loss(scores: Tensor, temperature: float) -> Tensor:

@@ -15,6 +15,8 @@ from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+
 from ..backbones.features import feature_source
 from ..core.batches import Batch, TrainingData
 from ..core.bottleneck import PooledModel, PooledOptions
@@ -24,7 +26,6 @@ from ..data.dataset import Dataset, Sample
 from ..teachers.detections import Detection, Detections, detect, detection_files, read_detections
 from ..utils.console import log
 from ..utils.errors import InputError
-from torch import Tensor
 
 # %% ../../nbs/methods/16_vlg_cbm.ipynb #fac562c1
 def sample_crops(sample: Sample, detections: Sequence[Detection], count: int) -> list[Sample]:

@@ -8,8 +8,9 @@ __all__ = ['start_as_probe', 'probe_lr_scale', 'find_anchors', 'nearest_anchor']
 # %% ../../nbs/methods/07_warm_start.ipynb #f88e08f6
 import torch
 import torch.nn.functional as F
-from .binding import Branch
 from torch import Tensor, nn
+
+from .binding import Branch
 
 # %% ../../nbs/methods/07_warm_start.ipynb #dc42042d
 @torch.no_grad()

@@ -13,10 +13,11 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
-from ..utils.moved import keeps_old_names
 from numpy.typing import NDArray
 from scipy.special import entr, gammaln, log_ndtr, logsumexp
 from scipy.stats import false_discovery_control
+
+from ..utils.moved import keeps_old_names
 
 # %% ../../nbs/metrics/07_association.ipynb #a861ba0d
 IntArray = NDArray[np.int64]
@@ -69,7 +70,7 @@ def _shuffled_p(codes: IntArray, expected: FloatArray, statistic: float, permuta
 # %% ../../nbs/metrics/07_association.ipynb #a6caf4e4
 @dataclass(frozen=True, eq=False)
 class Association:
-    "A chi-square test. With fewer than two concepts or terms in use there is nothing to test, and the statistics are NaN."
+    "A chi-square test. With fewer than two concepts or terms in use, the statistics are NaN."
 
     counts: IntArray  # (concepts, terms)
     expected: FloatArray  # the same, NaN in an empty row or column

@@ -11,9 +11,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
+
 from ..data.dataset import Sample
 from ..utils.moved import keeps_old_names
-from torch import Tensor
 
 # %% ../../nbs/metrics/01_bootstrap.ipynb #c3447e4d
 def default_weights(array: Tensor, weights: Tensor | None) -> Tensor:

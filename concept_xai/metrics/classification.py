@@ -11,10 +11,11 @@ import warnings
 
 import torch
 import torch.nn.functional as F
-from .bootstrap import default_weights, ratio
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
+
+from .bootstrap import default_weights, ratio
 
 # %% ../../nbs/metrics/02_classification.ipynb #aa9ce7c5
 def accuracy(logits: Tensor, classes: Tensor, *, weights: Tensor | None = None) -> Tensor:

@@ -8,9 +8,10 @@ __all__ = ['top_concepts', 'top_precision', 'top_recall', 'random_picks', 'class
 
 # %% ../../nbs/metrics/03_concepts.ipynb #44d8695f
 import torch
+from torch import Tensor
+
 from .bootstrap import default_weights, ratio
 from ..utils.moved import keeps_old_names
-from torch import Tensor
 
 # %% ../../nbs/metrics/03_concepts.ipynb #81c3ce66
 @keeps_old_names

@@ -8,9 +8,10 @@ __all__ = ['curve_fractions', 'rank_fractions', 'running_sums', 'removal_curves'
 
 # %% ../../nbs/metrics/06_interventions.ipynb #3143deb0
 import torch
+from torch import Tensor
+
 from .bootstrap import ratio
 from ..utils.moved import keeps_old_names
-from torch import Tensor
 
 # %% ../../nbs/metrics/06_interventions.ipynb #3faf45be
 def curve_fractions(concepts: int) -> Tensor:

@@ -9,10 +9,11 @@ __all__ = ['THRESHOLDS', 'is_flat', 'activated_area', 'inclusion', 'pixels_in', 
 # %% ../../nbs/metrics/05_maps.ipynb #440d69d3
 import numpy as np
 import torch
+from torch import Tensor
+
 from ..data.geometry import upsample
 from ..data.marks import cells_at
 from .bootstrap import ratio
-from torch import Tensor
 
 # %% ../../nbs/metrics/05_maps.ipynb #acb5e7eb
 def is_flat(maps: Tensor) -> Tensor:

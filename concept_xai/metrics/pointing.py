@@ -9,10 +9,11 @@ __all__ = ['hits_mark', 'pointing_hits', 'pointing', 'swap_permutation', 'swap_a
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
+
 from ..data.dataset import Dataset, Mark, Sample, parts_of
 from ..data.marks import in_view
 from ..data.supervision import read_mask
-from torch import Tensor
 
 # %% ../../nbs/metrics/04_pointing.ipynb #369cab7b
 def hits_mark(peaks: Tensor, mark: Mark, photo_size: tuple[int, int]) -> Tensor:

@@ -10,12 +10,15 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import torch
+from matplotlib.figure import Figure
+from torch import nn
+
 from ..auditing.audits import audit
 from ..auditing.measures import METRICS
 from ..backbones.backbone import Features
@@ -35,8 +38,6 @@ from ..training.planning import plan_fit
 from ..training.runs import load
 from ..utils.cache import cache_folder, digest_of
 from ..utils.console import batches, log, progress, quiet
-from matplotlib.figure import Figure
-from torch import nn
 
 # %% ../../nbs/papers/04_context.ipynb #f2eca5d0
 @dataclass(frozen=True)
@@ -102,6 +103,15 @@ class Fits:
 
     def settings(self, config: FitConfig, seed: int) -> dict[str, Any]:
         "The key of the fit in the cache."
+        if (key := (repr(config), seed)) not in self._settings:
+            self._settings[key] = self._plan(config, seed)
+        return self._settings[key]
+
+    @cached_property
+    def _settings(self) -> dict[tuple[str, int], dict[str, Any]]:
+        return {}  # a plan reads all samples, so each is made once
+
+    def _plan(self, config: FitConfig, seed: int) -> dict[str, Any]:
         plan = plan_fit(self.data, config.method, config.teacher, self._options(config), config.finetune, seed)
         options, start = asdict(plan.options), config.backbone
         networks = [start if isinstance(start, str) else self.settings(start, seed), *map(options.get, NETWORK_OPTIONS)]
@@ -151,10 +161,13 @@ class ExperimentContext(Fits):
             record = audit(self.model(config, seed), self.data, judge=judge, **settings).record()
             return {key: record[key] for key in ("metrics", "skipped", "curves", "concepts")}
 
-        # An audit also reads what the fit may have ignored: all marks, labels and concepts, and the objects' boxes.
+        return self.cache.metrics(self.settings(config, seed) | {"audit": [settings, server, self._truth]}, measure)
+
+    @cached_property
+    def _truth(self) -> str:
+        "An audit also reads what the fit may have ignored: all marks, labels and concepts, and the objects' boxes."
         samples, concepts = self.data.samples, [asdict(concept) for concept in self.data.concepts]
-        truth = digest_of(samples_digest(samples, concepts=True), [sample.box for sample in samples], concepts)
-        return self.cache.metrics(self.settings(config, seed) | {"audit": [settings, server, truth]}, measure)
+        return digest_of(samples_digest(samples, concepts=True), [sample.box for sample in samples], concepts)
 
     def metrics(self, config: FitConfig, *names: str, pairs: str = "contribution", edits: bool = False) -> Columns:
         cells: Columns = defaultdict(list)

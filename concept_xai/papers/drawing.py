@@ -9,16 +9,17 @@ __all__ = ['tsne_points', 'silhouette', 'draw_tsne', 'draw_scores', 'active_scor
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from ..core.explanation import Explanation
-from .results import Result
-from ..utils.figures import BLUE, GREY, ORANGE, panels
-from ..views.plots import shorten, view_with_map
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from sklearn.manifold import TSNE
 from sklearn.metrics import silhouette_score
 from torch import Tensor
+
+from ..core.explanation import Explanation
+from .results import Result
+from ..utils.figures import BLUE, GREY, ORANGE, panels
+from ..views.plots import shorten, view_with_map
 
 # %% ../../nbs/papers/08_drawing.ipynb #515eb1cf
 def tsne_points(vectors: Tensor) -> tuple[list[float], list[float]]:

@@ -19,6 +19,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
+
+from .. import __version__
 from .context import Columns, ExperimentContext
 from .datasets import SOURCES, MissingDataError, check_complete, dataset_title, load_set
 from .results import ClaimCheck, Result, result_markdown, save_result, stored_results
@@ -28,9 +31,6 @@ from ..utils.devices import choose_device
 from ..utils.errors import InputError, suggest
 from ..utils.figures import with_literal_text
 from ..utils.files import atomic_write, write_text
-from matplotlib.figure import Figure
-
-from .. import __version__
 
 # %% ../../nbs/papers/07_experiments.ipynb #c34d9169
 @dataclass(frozen=True, repr=False)

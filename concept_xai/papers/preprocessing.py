@@ -12,6 +12,8 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from PIL import Image
+
 from ..data.dataset import Box, Concept, Dataset, Mark, Sample
 from ..data.images import inspect_photos, open_photo
 from ..data.supervision import read_labels, read_regions
@@ -21,7 +23,6 @@ from ..datasets.synthetic_dataset import example_birds, example_folder
 from ..utils.cache import cached_path, digest_of
 from ..utils.console import progress
 from ..utils.errors import InputError
-from PIL import Image
 
 # %% ../../nbs/papers/02_preprocessing.ipynb #166e1f6d
 def subsample(data: Dataset, train: int, test: int | None = None) -> Dataset:

@@ -17,14 +17,14 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from .. import __version__
 from ..auditing.measures import METRICS
 from ..data.tables import read_text
 from .context import Columns
 from ..utils.errors import InputError, first_line
 from ..utils.files import write_text
 from ..utils.text import markdown_table
-
-from .. import __version__
 
 # %% ../../nbs/papers/06_results.ipynb #10e66aa0
 class ClaimCheck(NamedTuple):

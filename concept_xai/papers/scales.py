@@ -51,7 +51,7 @@ def current_scale(settings: Mapping[str, str] = os.environ) -> Scale:
     )
     if (name := name.lower() or "generated") not in SCALES:
         raise InputError(f"There is no scale {name!r}.{suggest(name, SCALES)} Choose from: {', '.join(SCALES)}.")
-    if process_info(settings).size > 1:
+    if process_info(settings).world_size > 1:
         raise InputError("An experiment runs in one process. For several GPUs, start one item on each.")
     if name == "generated":
         return Scale()

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
 from ..data.tables import TableRow, read_records, read_text, to_csv
 from ..metrics.association import IntArray
 from .design import MAX_QUESTIONS, Study, Vocabulary, column_heading, normalise_term
@@ -98,9 +99,8 @@ def _read_file(path: Path, vocabulary: Vocabulary) -> Iterator[_Response]:
     start, delimiter = _header(path, text := read_text(path), vocabulary)
     (_, header), *records = read_records(text, start, delimiter, path)
     if not (columns := find_columns(TableRow(path, start, {}), header, vocabulary)):
-        raise InputError(
-            f"{path} does not number its questions. Head each column as in {column_heading(1, next(iter(vocabulary)))!r}."
-        )
+        example = column_heading(1, next(iter(vocabulary)))
+        raise InputError(f"{path} does not number its questions. Head each column as in {example!r}.")
     others = {place: normalise_term(cell) for place, cell in enumerate(header) if place not in columns}
     if unread := [header[p] for p, name in others.items() if name not in ("", "participant", "study", "simulated")]:
         log.info(f"{path}: these columns are not read as answers: {join_names(unread)}.")

@@ -14,11 +14,10 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from .. import __version__
 from ..data.tables import normalise_name, read_table, read_text
 from ..utils.errors import InputError
 from ..utils.files import PathLike, atomic_write, write_text
-
-from .. import __version__
 
 # %% ../../nbs/study/01_design.ipynb #dd6c7716
 Vocabulary = Mapping[str, Sequence[str]]  # the terms of each category

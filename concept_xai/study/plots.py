@@ -9,12 +9,13 @@ __all__ = ['plot_answers', 'plot_information', 'plot_table']
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
 from ..metrics.association import Association, PairwiseInformation
 from ..utils.figures import GREY, chart, with_literal_text
 from ..views.charts import plot_heatmap
 from ..views.plots import shorten
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 # %% ../../nbs/study/04_plots.ipynb #76ef9132
 def _write_cells(axis: Axes, values: np.ndarray, shown: np.ndarray, form: str) -> None:

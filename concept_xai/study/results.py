@@ -16,6 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
+
+from .. import __version__
 from ..data.images import is_hidden
 from ..data.tables import to_csv
 from concept_xai.metrics.association import (
@@ -34,9 +37,6 @@ from ..utils.files import PathLike
 from ..utils.text import aligned_lines, escape_markdown, join_names, markdown_table
 from ..views.pages import data_url, render_template
 from ..views.plots import shorten
-from matplotlib.figure import Figure
-
-from .. import __version__
 
 # %% ../../nbs/study/05_results.ipynb #f72d1a06
 STUDY_RESULTS_FORMAT, _RECORD, _TABLE = 1, "results.json", "chi_square.csv"

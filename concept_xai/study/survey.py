@@ -12,6 +12,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from ..core.model import Model
 from ..data.dataset import Dataset
 from ..data.tables import escape_formula
@@ -30,7 +32,6 @@ from ..utils.errors import InputError, check_number
 from ..utils.files import PathLike, check_writable
 from ..views.gallery import top_examples
 from ..views.pages import data_url, render_template
-from PIL import Image
 
 # %% ../../nbs/study/02_survey.ipynb #8f2d6acc
 def _strip(pictures: Sequence[Image.Image]) -> bytes:

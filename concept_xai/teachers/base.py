@@ -11,13 +11,14 @@ from typing import Protocol
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+
 from ..data.dataset import Dataset, Sample, part_concept_matrix, parts_of
 from ..data.marks import part_maps
 from ..utils.console import progress
 from ..utils.distributed import map_sharded
 from ..utils.moved import keeps_old_names
 from ..utils.sharding import batch_rand_like
-from torch import Tensor
 
 # %% ../../nbs/teachers/01_base.ipynb #d351cccf
 class Teacher(Protocol):

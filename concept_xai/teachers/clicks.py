@@ -10,6 +10,8 @@ from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+
 from ..backbones.features import FeatureSource
 from ..backbones.normalisation import Standardise
 from ..data.dataset import Dataset, Sample, part_concept_matrix, parts_of
@@ -17,7 +19,6 @@ from ..data.marks import part_maps
 from .base import PartTeacher, resample_maps
 from ..utils.console import batches, progress
 from ..utils.distributed import map_sharded
-from torch import Tensor
 
 # %% ../../nbs/teachers/02_clicks.ipynb #baef7d6c
 def probe_logits(grid: Tensor, directions: Tensor) -> Tensor:

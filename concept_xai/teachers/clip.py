@@ -13,6 +13,9 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
 from ..backbones.backbone import Backbone, Origin, View, weights_digest
 from ..backbones.features import FeatureSource, PhotoCache, cached_features
 from ..backbones.libraries import ImageEmbedder, download_errors, fetch_clip, tower_blueprint
@@ -24,8 +27,6 @@ from ..utils.cache import digest_of
 from ..utils.console import batches
 from ..utils.errors import InputError
 from ..utils.moved import keeps_old_names
-from PIL import Image
-from torch import Tensor
 
 # %% ../../nbs/teachers/03_clip.ipynb #81eb8d3e
 _CELLS = 7

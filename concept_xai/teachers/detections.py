@@ -13,12 +13,13 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
+
 from ..data.dataset import Box, Dataset, Sample
 from ..data.tables import normalise_path, read_text
 from .base import Teacher
 from ..utils.console import batches, progress
 from ..utils.errors import InputError, first_line
-from torch import Tensor
 
 # %% ../../nbs/teachers/05_detections.ipynb #d7de1590
 class Detection(NamedTuple):

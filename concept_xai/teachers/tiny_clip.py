@@ -13,13 +13,14 @@ from typing import Any
 import open_clip
 import torch
 import torch.nn.functional as F
+from safetensors.torch import save_file
+from torch import Tensor
+
 from ..backbones.backbone import View
 from ..datasets.birds import BIRD_CONCEPTS, Bird
 from .clip import cut_crops
 from ..utils.cache import cached_path
 from ..utils.console import progress
-from safetensors.torch import save_file
-from torch import Tensor
 
 # %% ../../nbs/teachers/04_tiny_clip.ipynb #1cace5e5
 _VIEW = View(size=24)

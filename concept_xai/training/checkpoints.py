@@ -18,6 +18,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
+
 from ..core.batches import TrainingData
 from ..core.model import Model
 from ..utils.cache import digest_of
@@ -25,7 +27,6 @@ from ..utils.console import is_main_process, log
 from ..utils.distributed import broadcast
 from ..utils.errors import InputError
 from ..utils.files import atomic_write, check_writable, fsync_file, write_text
-from torch import Tensor
 
 # %% ../../nbs/training/06_checkpoints.ipynb #e67c6935
 CHECKPOINT_FORMAT = 1

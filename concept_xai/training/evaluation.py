@@ -11,11 +11,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
+from torch import Tensor
+
 from ..core.explanation import Explainer, Explanation
 from ..data.dataset import Dataset, Sample
 from ..metrics.pointing import pointing_hits, with_control_peaks
 from ..utils.console import batches, progress
-from torch import Tensor
 
 # %% ../../nbs/training/09_evaluation.ipynb #ccce7032
 @dataclass(frozen=True)

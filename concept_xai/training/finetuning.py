@@ -11,17 +11,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
+from torch import Tensor
+
 from ..backbones.backbone import Backbone, Features
 from ..backbones.features import open_sample
 from ..core.options import Options
 from ..data.dataset import Sample
 from ..data.geometry import Geometry
 from ..utils.console import batches, progress
-from torch import Tensor
 
 # %% ../../nbs/training/03_finetuning.ipynb #68e5d3f4
 class ViewCache:
-    "The views of photos, (batch, size, size, 3) as bytes on `device`. It keeps those of `samples` that fit in `max_bytes`."
+    "The views of photos, (batch, size, size, 3) as bytes on `device`. It keeps up to `max_bytes` of them."
 
     def __init__(self, samples: Sequence[Sample], size: int, device: torch.device, max_bytes: int) -> None:
         self.size, self.device, self.kept = size, device, dict[object, Tensor]()

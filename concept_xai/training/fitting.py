@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
+
 from ..backbones.backbone import Backbone
 from ..backbones.sources import DEFAULT_BACKBONE
 from ..core.batches import TrainingData
@@ -32,7 +34,6 @@ from ..utils.devices import choose_device, seeded
 from ..utils.distributed import distributed
 from ..utils.errors import InputError
 from ..utils.files import PathLike
-from torch import nn
 
 # %% ../../nbs/training/08_fitting.ipynb #9a11bd92
 def train_once(plan: FitPlan, train_data: TrainingData, backbone: Backbone, stop: int = 0) -> Model[Any]:

@@ -14,6 +14,8 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+
 from ..core.batches import TrainingData
 from ..core.model import Model, eval_mode
 from ..core.options import Options
@@ -22,7 +24,6 @@ from .checkpoints import Checkpoint
 from ..utils.console import batches, progress
 from ..utils.distributed import all_reduce_gradients, shard, sync_from_main
 from ..utils.errors import InputError
-from torch import Tensor
 
 # %% ../../nbs/training/07_loop.ipynb #085902b7
 def validate(model: Model[Any], train_data: TrainingData) -> dict[str, float]:

@@ -10,6 +10,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import torch
+from torch import nn
+
 from ..backbones.backbone import Backbone
 from ..backbones.features import cached_features
 from ..backbones.sources import is_clip_source, load_backbone
@@ -20,7 +22,6 @@ from ..teachers.clip import Clip, ClipTeacher
 from .finetuning import FinetuningFeatures
 from .planning import FitPlan
 from ..utils.files import PathLike
-from torch import nn
 
 # %% ../../nbs/training/04_networks.ipynb #1eae5a0f
 class Networks(NamedTuple):

@@ -13,6 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from .. import __version__
 from ..backbones.backbone import Backbone, Origin, View, weights_digest
 from ..backbones.libraries import StateDict
 from ..backbones.sources import rebuild_backbone, stored_weights
@@ -23,11 +28,6 @@ from ..utils.cache import file_digest
 from ..utils.devices import choose_device
 from ..utils.errors import InputError, first_line
 from ..utils.files import PathLike, atomic_write, check_writable, fsync_file, recover_folder, write_text
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
-from torch import nn
-
-from .. import __version__
 
 # %% ../../nbs/training/10_runs.ipynb #950d9c26
 RUN_FORMAT = 4

@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+
 from ..backbones.features import feature_source
 from ..core.batches import TrainingData
 from ..core.explanation import Explanation, has_vector_concepts
@@ -21,7 +23,6 @@ from ..data.dataset import Dataset, check_data
 from ..data.tables import index_of
 from ..utils.console import log
 from ..utils.errors import InputError
-from torch import Tensor
 
 # %% ../../nbs/training/11_switching.ipynb #020f38ec
 def refit_head(

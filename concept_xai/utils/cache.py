@@ -16,8 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
-from .files import atomic_write, check_writable
 from filelock import FileLock
+
+from .files import atomic_write, check_writable
 
 # %% ../../nbs/utils/05_cache.ipynb #c0e6c446
 def digest_of(*facts: object) -> str:

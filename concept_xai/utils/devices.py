@@ -13,6 +13,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 from accelerate import PartialState
+
 from .console import process_info
 from .errors import InputError, first_line
 

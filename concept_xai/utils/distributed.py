@@ -16,9 +16,10 @@ import torch
 import torch.distributed as dist
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object
+from torch import Tensor, nn
+
 from .console import log, main_process_logging, process_info
 from .sharding import CURRENT_SHARD, Shard, use_shard
-from torch import Tensor, nn
 
 # %% ../../nbs/utils/08_distributed.ipynb #510e097d
 _Item = TypeVar("_Item")

@@ -13,10 +13,6 @@ from itertools import cycle
 import numpy as np
 import seaborn
 import torch
-from ..core.explanation import Explanation, class_indices
-from ..utils.errors import InputError
-from ..utils.figures import BLUE, ORANGE, chart, with_literal_text
-from .plots import check_explanation, contribution_bars, draw_bars, shorten
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
@@ -24,6 +20,11 @@ from matplotlib.patheffects import withStroke
 from numpy.typing import ArrayLike, NDArray
 from sklearn.manifold import TSNE
 from torch import Tensor
+
+from ..core.explanation import Explanation, class_indices
+from ..utils.errors import InputError
+from ..utils.figures import BLUE, ORANGE, chart, with_literal_text
+from .plots import check_explanation, contribution_bars, draw_bars, shorten
 
 # %% ../../nbs/views/02_charts.ipynb #15c680c0
 _Numbers = ArrayLike | Tensor

@@ -12,6 +12,7 @@ from typing import Any
 
 import anywidget
 import traitlets
+
 from ..core.explanation import Explanation
 from .pages import inlined
 from .plots import check_explanation

@@ -16,6 +16,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
+from PIL import Image
+from torch import Tensor
+
 from ..backbones.features import feature_source
 from ..core.explanation import decision_shares
 from ..core.model import Model, eval_mode, explain_samples
@@ -27,9 +31,6 @@ from ..utils.figures import panels, with_literal_text
 from ..utils.files import PathLike
 from .pages import data_url, render_template
 from .plots import shorten, view_with_map
-from matplotlib.figure import Figure
-from PIL import Image
-from torch import Tensor
 
 # %% ../../nbs/views/06_gallery.ipynb #cde4b4d0
 class TopExample(NamedTuple):

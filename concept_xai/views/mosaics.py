@@ -9,13 +9,6 @@ __all__ = ['plot_maps', 'plot_top_examples', 'plot_patches']
 from collections.abc import Mapping, Sequence
 
 import torch
-from ..core.explanation import Explanation, find_peaks, patch_activity
-from ..data.images import Photo
-from ..data.tables import index_of
-from ..utils.errors import InputError
-from ..utils.figures import chart, with_literal_text
-from .gallery import Gallery
-from .plots import SHADE, SHADE_OPACITY, check_explanation, mapped_bars, shorten, view_with_map
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
@@ -23,6 +16,14 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 from torch import Tensor
+
+from ..core.explanation import Explanation, find_peaks, patch_activity
+from ..data.images import Photo
+from ..data.tables import index_of
+from ..utils.errors import InputError
+from ..utils.figures import chart, with_literal_text
+from .gallery import Gallery
+from .plots import SHADE, SHADE_OPACITY, check_explanation, mapped_bars, shorten, view_with_map
 
 # %% ../../nbs/views/07_mosaics.ipynb #8ba1b76c
 _Cell = tuple[Photo, Tensor | None, bool]  # a photo, the map (rows, columns) that lights it, and if it is seen whole

@@ -14,12 +14,13 @@ import zlib
 from importlib.resources import files
 from typing import Any
 
-from ..data.dataset import Box
-from ..data.geometry import Geometry
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor
+
+from ..data.dataset import Box
+from ..data.geometry import Geometry
 
 # %% ../../nbs/views/03_pages.ipynb #cdb5ef49
 _STATIC = files("concept_xai.views") / "static"

@@ -12,16 +12,17 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from ..core.explanation import Explanation
-from ..data.geometry import PADDING, Geometry, upsample
-from ..data.images import Photo, open_photo
-from ..utils.errors import InputError
-from ..utils.figures import BLUE, GREY, ORANGE, with_literal_text
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image
 from torch import Tensor
+
+from ..core.explanation import Explanation
+from ..data.geometry import PADDING, Geometry, upsample
+from ..data.images import Photo, open_photo
+from ..utils.errors import InputError
+from ..utils.figures import BLUE, GREY, ORANGE, with_literal_text
 
 # %% ../../nbs/views/01_plots.ipynb #e389fe48
 SHADE, SHADE_OPACITY = (16, 20, 32), 0.45

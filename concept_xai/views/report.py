@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+
 from concept_xai.core.explanation import (
     Explanation,
     all_contributions,
@@ -20,7 +22,6 @@ from concept_xai.core.explanation import (
 )
 from .pages import data_url, pack_floats, pack_maps, relative_window, render_template
 from .plots import check_explanation, prediction_summary, thumbnail
-from torch import Tensor
 
 # %% ../../nbs/views/04_report.ipynb #ad46dd26
 def linear_form(explanation: Explanation) -> tuple[Tensor, Tensor]:

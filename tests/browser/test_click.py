@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from concept_xai.backbones.sources import load_backbone
-from concept_xai.clicking.server import ClickServer
-from concept_xai.clicking.session import ClickSession
 from PIL import ExifTags, Image, ImageDraw
 from playwright.sync_api import expect
 
 import concept_xai as cx
+from concept_xai.backbones.sources import load_backbone
+from concept_xai.clicking.server import ClickServer
+from concept_xai.clicking.session import ClickSession
 
 TURNS = {1: None, 3: "ROTATE_180", 6: "ROTATE_90", 7: "TRANSVERSE", 8: "ROTATE_270"}  # what each EXIF tag undoes
 

@@ -9,16 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from concept_xai.methods.registry import METHODS
-from concept_xai.views.plots import map_overlay
 from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
 import concept_xai as cx
-from concept_xai.views import packing
+from concept_xai.views.plots import map_overlay
 
 STORED = Path(__file__).parents[1] / "stored"
-RUNS = [*(f"format-2/{method}" for method in METHODS), "format-3/focused", "format-3/cbm", "format-3/bi-ice"]
+RUNS = sorted(f"{path.parent.name}/{path.stem}" for path in STORED.glob("format-[23]/*.json"))
 ODD = [
     "</script><img src=x onerror=alert(1)>",
     "\"q\" 'q' & <!-- {{ 7 * 7 }}",
@@ -168,7 +166,7 @@ def test_without_scripts_the_predictions_are_listed(report, explanation):
 
 
 def test_a_page_with_too_many_maps_says_which_it_lacks(report, explanation, monkeypatch):
-    monkeypatch.setattr(packing, "MAPS", 2)
+    monkeypatch.setattr("concept_xai.views.report.MAX_MAPS", 2)
     page = report(explanation[0].intervene({explanation.concepts[0]: True}))
     page.locator(".more").click()
     expect(page.locator("[data-concept='0']")).to_contain_text("(set)")

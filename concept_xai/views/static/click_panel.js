@@ -1,5 +1,5 @@
 // The click tool: one photo and one question. It only draws the state that `ClickSession` sends.
-import {counted, el, fill, named, percent, waiting} from "./dom.js";
+import {counted, el, fill, named, percent} from "./dom.js";
 import {floats, inflate} from "./arrays.js";
 import {at, dot, mapOverlay, over, pin, pins, tile, whole} from "./photos.js";
 
@@ -45,13 +45,14 @@ const NO_REPLY = {error: "Python does not answer. Start the tool again, and it g
 
 function requestQueue(send, received, waiting) {
   let line = Promise.resolve(), state, stalled = false;
+  const stall = slow => { stalled = slow; waiting(slow); };
   async function deliver(request, seen) {
     if (request.do === "mark" && seen !== state.name) return;
-    const timer = setTimeout(() => waiting(stalled = true), 700);
+    const timer = setTimeout(() => stall(true), 700);
     const context = state && {photo: state.name, part: state.part, shown: state.name};
     const reply = await send({...context, ...request}).catch(() => NO_REPLY);
     clearTimeout(timer);
-    waiting(stalled = false);
+    stall(false);
     if (!reply.error) state = {...reply, photo: reply.photo ?? state.photo};
     received(state, reply.error);
   }
@@ -106,7 +107,7 @@ async function predictionsView({doubted, usual, among}, parts, more) {
   }
   const strip = (guesses, chosen) => el("div.strip.guesses", {}, guesses.map(guess => predictionTile(guess, chosen)));
   function show(chosen) {
-    [...chips.children].forEach((chip, place) => chip.ariaPressed = String(place - 1 === chosen));
+    for (const [place, chip] of [...chips.children].entries()) chip.ariaPressed = String(place - 1 === chosen);
     fill(rows, usual.length > 0 && [el("h3", {}, "Typical photos"), strip(usual, chosen)],
       el("h3", {}, `The least sure of ${among}`), strip(doubted, chosen));
   }
@@ -134,13 +135,13 @@ export function clickPanel(root, send, {eager = false, finish, keys = root} = {}
       .split(" ").map(selector => el(selector));
   const status = el("small.cut", {role: "status"}), alert = el("p.alert", {role: "alert", hidden: true});
   const ask = requestQueue(send, draw, slow => app.classList.toggle("slow", slow));
-  const act = request => (board.focus({preventScroll: true}), ask(request));
+  const act = request => { board.focus({preventScroll: true}); ask(request); };
   const button = (text, key, action) => el("button", {onclick: () => act({do: action})}, text, " ", el("kbd", {}, key));
   const buttons = [button("Hidden", "H", "hide"), button("Undo", "U", "undo"), button("Next photo", "N", "next")];
   const help = el("small.help", {}, "Drag for a box. Hold Shift to mark a part more than once. Arrows move around.");
   const board = el("section.card.board", {tabindex: 0}, title, el("div.tools", {}, buttons), stage, list, help);
   const app = el("div.app.clicking", {}, status, bar, alert, board, end, check);
-  const more = () => (act({do: "more"}), app.scrollIntoView({block: "nearest"}));
+  const more = () => { act({do: "more"}); app.scrollIntoView({block: "nearest"}); };
   let state;
   async function guess() {
     fill(check, "Teaching. The first time, the backbone reads up to 200 photos, which can take a minute.");
@@ -151,7 +152,8 @@ export function clickPanel(root, send, {eager = false, finish, keys = root} = {}
   function draw(next, error) {
     fill(alert, error && `Nothing was changed. ${error}`).hidden = !error;
     if (error) return;
-    const before = state, {name, parts, progress, marks, done} = state = next;
+    const before = state, {name, parts, progress, marks, done} = next;
+    state = next;
     if (name !== before?.name)
       fill(stage, pointable(whole(state.photo), tip, (at, stay) => act({do: "mark", at, stay})));
     fill(tip, state.part);
@@ -159,16 +161,22 @@ export function clickPanel(root, send, {eager = false, finish, keys = root} = {}
     stage.firstChild.append(marked);
     const place = progress.findIndex(([photo]) => photo === name) + 1;
     fill(status, `Photo ${place} of ${progress.length} · `, named(name));
-    fill(title, question(state)), fill(list, partList(state, act)), fill(bar, progressBar(state, act));
-    buttons[0].disabled = state.part === null, buttons[1].disabled = !state.undo;
+    fill(title, question(state));
+    fill(list, partList(state, act));
+    fill(bar, progressBar(state, act));
+    buttons[0].disabled = state.part === null;
+    buttons[1].disabled = !state.undo;
     fill(end, done && ending(state, {guess, more, finish}));
     if (!done) fill(check);
-    else if (!before?.done) before && end.scrollIntoView({block: "nearest"}), eager && state.spare && guess();
+    if (!done || before?.done) return;
+    if (before) end.scrollIntoView({block: "nearest"});
+    if (eager && state.spare) guess();
   }
   keys.addEventListener("keydown", event => {
     const chord = event.altKey || ((event.ctrlKey || event.metaKey) && event.key !== "z");
     const request = state && !chord && keyRequest(event.key, state);
-    if (request) event.preventDefault(), event.repeat || act(request);
+    if (request) event.preventDefault();
+    if (request && !event.repeat) act(request);
   });
   fill(root, app);
   ask({do: "look"});

@@ -33,15 +33,19 @@ function picture(prediction, pointing) {
   const stage = el("div.stage", pointing(), whole(prediction.photo, view), badge);
   let topConcepts = [], lit;
   async function showMap(concept) {
-    const map = await prediction.map(lit = concept), rest = concept === undefined;
+    lit = concept;
+    const map = await prediction.map(concept), rest = concept === undefined;
     if (lit !== concept) return;  // the pointer has moved on
     if (rest) fill(view, pins(topConcepts.map(k => prediction.peak(k)), 0.05));
     else fill(view, map && [mapOverlay(map, 448), dot(prediction.peak(concept))]);
     fill(caption, el("b.cut", {}, rest ? "Where the top concepts were read" : label(prediction, concept)),
       el("small.cut", {}, rest ? "Point at one, or tap it, for its map." : mapCaption(prediction, concept)));
   }
-  const showTiles = concepts => fill(tiles, (topConcepts = concepts).map((k, place) => el("button.bare", pointing(k),
-    mapTile(prediction, k), el("small", {}, el("b", {}, `${place + 1} `), label(prediction, k)))));
+  function showTiles(concepts) {
+    topConcepts = concepts;
+    fill(tiles, concepts.map((k, place) => el("button.bare", pointing(k),
+      mapTile(prediction, k), el("small", {}, el("b", {}, `${place + 1} `), label(prediction, k)))));
+  }
   caption.hidden = !prediction.photo.mapped.length;
   return {node: el("div.picture", {}, stage, caption, tiles), showMap, showTiles, badge};
 }
@@ -82,7 +86,8 @@ function term(cells, bars, value, attributes = {}) {
   const node = el("div.term", attributes, cells, el("span.track"), el("span.value"));
   node.update = () => {
     fill(node.querySelector(".track"), bars());
-    fill(node.lastChild, signed(node.dataset.value = value()));
+    node.dataset.value = value();
+    fill(node.lastChild, signed(value()));
   };
   return node;
 }
@@ -134,7 +139,8 @@ export function decision(prediction, pinned, onChange) {
   const {model, changes, photo} = prediction, asked = {cls: prediction.best, rival: -1, all: false};
   const pointing = concept => ({
     onpointerenter: () => point(concept ?? pinned), onpointerleave: () => point(pinned),
-    onfocusin: () => point(pinned = concept), onclick: () => point(pinned = concept)});
+    onfocusin: () => keep(concept), onclick: () => keep(concept)});
+  const keep = concept => { pinned = concept; point(concept); };
   const view = picture(prediction, pointing), head = el("div"), terms = el("div.terms"), foot = el("div.tools.foot");
   const menu = (key, name, ...first) => el("select", {"aria-label": name, onchange: e => ask({[key]: +e.target.value})},
     first, model.classes.map((text, value) => el("option", {value}, text)));
@@ -146,7 +152,7 @@ export function decision(prediction, pinned, onChange) {
   function update() {
     fill(head, ranking(prediction, view.badge, (best, cls) => ask({cls: best, rival: cls === best ? -1 : cls})));
     for (const row of terms.children) row.update();
-    const reset = el("button", {onclick: () => (changes.clear(), update())}, "Undo my changes");
+    const reset = el("button", {onclick: () => { changes.clear(); update(); }}, "Undo my changes");
     fill(foot, changes.size ? [reset, el("code", {}, asPython(prediction))] : []);
     point(pinned);
     onChange(prediction);
@@ -157,7 +163,7 @@ export function decision(prediction, pinned, onChange) {
     update();
   }
   function ask(question) {
-    const expand = () => (ask({all: true}), terms.querySelectorAll("input")[0].focus({preventScroll: true}));
+    const expand = () => { ask({all: true}); terms.querySelector("input").focus({preventScroll: true}); };
     const {rows, topConcepts} = termRows(prediction, Object.assign(asked, question), {change, pointing, expand});
     for (const key in menus) menus[key].value = asked[key];
     fill(terms, rows);

@@ -14,13 +14,17 @@ export function fill(node, ...children) {
   node.replaceChildren(...children.flat(Infinity).filter(child => child !== false && child != null));
   return node;
 }
-export const waiting = new WeakMap(), observer = new IntersectionObserver(entries => {
+const waiting = new WeakMap(), observer = new IntersectionObserver(entries => {
   for (const {target, isIntersecting} of entries) if (isIntersecting) {
     observer.unobserve(target);
     fill(target, waiting.get(target)());
   }
 }, {rootMargin: "300px"});
-export const whenSeen = (node, make) => (waiting.set(node, make), observer.observe(node), node);
+export function whenSeen(node, make) {
+  waiting.set(node, make);
+  observer.observe(node);
+  return node;
+}
 
 export const named = text => el("bdi", {}, text);  // a name that runs from right to left leaves its neighbours in place
 export const range = count => Array.from({length: count}, (_, index) => index);
@@ -28,4 +32,4 @@ export const sum = values => values.reduce((a, b) => a + b, 0);
 export const ranked = (items, key) => items.map(i => [key(i), i]).sort((a, b) => b[0] - a[0]).map(pair => pair[1]);
 export const percent = (share, digits = 0) => `${(100 * share).toFixed(digits)}%`;
 export const signed = value => (value <= -0.005 ? "−" : "+") + Math.abs(value).toFixed(2);
-export const counted = (count, one, many = one + "s") => `${count} ${count === 1 ? one : many}`;
+export const counted = (count, one, many = `${one}s`) => `${count} ${count === 1 ? one : many}`;

@@ -15,7 +15,10 @@ function photoTab(model, predictions, onChange) {
     Object.keys(orders).map(o => el("option", {}, o)));
   const onkeydown = event => {
     const way = {ArrowLeft: -1, ArrowRight: 1}[event.key];
-    if (way) event.preventDefault(), step(way), thumbs[current.index].focus({preventScroll: true});
+    if (!way) return;
+    event.preventDefault();
+    step(way);
+    thumbs[current.index].focus({preventScroll: true});
   };
   const film = el("div.film", {onkeydown}), thumbs = predictions.map(r => whenSeen(
     el("button.bare", {tabindex: -1, title: `${r.photo.name}: ${model.classes[r.best]}`, onclick: () => open(r)}),
@@ -24,13 +27,16 @@ function photoTab(model, predictions, onChange) {
   function arrange() {
     listed = ranked(predictions.filter(r => matches(search, r.photo.name, model.classes[r.best])), orders[order.value]);
     fill(film, listed.map(r => thumbs[r.index]));
-    listed.length ? open(listed[0]) : (fill(count, "No photo matches"), fill(card));
+    if (listed.length) return open(listed[0]);
+    fill(count, "No photo matches");
+    fill(card);
   }
   function open(prediction, lit) {
-    if (!listed.includes(prediction)) search.value = "", arrange();
+    if (!listed.includes(prediction)) { search.value = ""; arrange(); }
     const mark = (r, on) => r && Object.assign(thumbs[r.index], {ariaCurrent: String(on), tabIndex: on ? 0 : -1});
     mark(current, false);
-    const thumb = mark(current = prediction, true);
+    current = prediction;
+    const thumb = mark(current, true);
     fill(count, `${listed.indexOf(prediction) + 1} of ${listed.length}`);
     fill(card, decision(prediction, lit, onChange));
     const left = thumb.offsetLeft;  // keep it in the strip, without scrolling the page

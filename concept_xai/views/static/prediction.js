@@ -31,7 +31,8 @@ export class Prediction {
   }
   async map(concept) {  // nothing, if the page has none
     const {mapped, maps} = this.photo, place = mapped.indexOf(concept);
-    const all = await (this.maps ??= inflate(maps)), length = all.length / mapped.length;
+    this.maps ??= inflate(maps);
+    const all = await this.maps, length = all.length / mapped.length;
     return place < 0 ? null : all.subarray(place * length, (place + 1) * length);
   }
 }

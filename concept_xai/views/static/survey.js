@@ -3,7 +3,7 @@ const form = document.querySelector("form"), one = selector => form.querySelecto
 const rows = [...form.querySelectorAll("fieldset")], study = form.dataset.study;
 const unanswered = () => rows.filter(row => !row.querySelector(":checked"));
 const attempt = action => { try { return action(); } catch { return null; } };  // a browser may deny its storage
-const fresh = () => "p-" + [...crypto.getRandomValues(new Uint32Array(2))].map(n => n.toString(36)).join("");
+const fresh = () => `p-${[...crypto.getRandomValues(new Uint32Array(2))].map(n => n.toString(36)).join("")}`;
 const kept = attempt(() => JSON.parse(localStorage.getItem(study)));
 let participant = kept?.participant ?? fresh();
 
@@ -16,8 +16,8 @@ function update(message) {
 }
 function save() {
   const cells = [["participant", participant], ["study", study], ...new FormData(form)];
-  const line = side => cells.map(cell => `"${cell[side].replaceAll('"', '""')}"`).join(",") + "\r\n";
-  const href = URL.createObjectURL(new Blob(["\ufeff", line(0), line(1)], {type: "text/csv"}));
+  const line = side => cells.map(cell => `"${cell[side].replaceAll('"', '""')}"`).join(",");
+  const href = URL.createObjectURL(new Blob(["\ufeff", line(0), "\r\n", line(1), "\r\n"], {type: "text/csv"}));
   Object.assign(document.createElement("a"), {href, download: `answers-${participant}.csv`}).click();
   update(`Thank you. Please return answers-${participant}.csv, from your downloads.`);
 }
@@ -32,7 +32,11 @@ form.addEventListener("submit", event => {
 });
 one("#again").addEventListener("click", () => {
   if (!confirm("Clear all answers? Make sure that the file was saved.")) return;
-  participant = fresh(), form.reset(), form.classList.remove("checked"), update(), scrollTo(0, 0);
+  participant = fresh();
+  form.reset();
+  form.classList.remove("checked");
+  update();
+  scrollTo(0, 0);
 });
 for (const input of form.querySelectorAll("input")) input.checked = kept?.answers?.[input.name] === input.value;
 update();

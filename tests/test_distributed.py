@@ -12,16 +12,16 @@ from types import SimpleNamespace
 import launched
 import pytest
 import torch
-from concept_xai.backbones.sources import load_backbone
-from concept_xai.teachers.tiny_clip import tiny_clip
 
 import concept_xai as cx
+from concept_xai.backbones.sources import load_backbone
+from concept_xai.teachers.tiny_clip import tiny_clip
 
 
 @pytest.fixture(scope="module")
 def two(_small_birds, tmp_path_factory):
     """The folder in which two processes have run `launched.py` on a cold cache, and what they printed."""
-    folder = Path(shutil.copytree(_small_birds, tmp_path_factory.mktemp("team") / "flock"))
+    folder = Path(shutil.copytree(_small_birds, tmp_path_factory.mktemp("distributed") / "birds"))
     load_backbone("tiny-birds")
     shutil.copytree(tiny_clip(), folder / "cache" / tiny_clip().name)
     shutil.copy(next(tiny_clip().parent.glob("tiny-birds-*.safetensors")), folder / "cache")

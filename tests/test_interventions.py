@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+
+import concept_xai as cx
 from concept_xai.core.explanation import count_concepts
 from concept_xai.data.images import open_photo
 from concept_xai.training.evaluation import evaluate
-
-import concept_xai as cx
 
 STORED = Path(__file__).parent / "stored"
 
@@ -55,10 +55,10 @@ def test_present_is_the_median_of_the_training_photos_that_have_it(focused, bird
         assert found == pytest.approx(np.median(scores[has == value]), abs=0.02)
 
 
-def test_stored_runs_can_be_steered():
+def test_stored_runs_take_interventions():
     older = cx.load(STORED / "format-1/focused").explain(STORED / "bird.png")
-    steered = older.intervene({older.concepts[0]: None}).intervene({older.concepts[1]: True})
-    assert steered.scores[0, 1].sigmoid() == pytest.approx(0.95)
+    changed = older.intervene({older.concepts[0]: None}).intervene({older.concepts[1]: True})
+    assert changed.scores[0, 1].sigmoid() == pytest.approx(0.95)
     for name, logits in (("focused", [-1.2021, -4.7590, 5.9302]), ("cbm", [0.7449, 4.0170, -5.0250])):
         found = cx.load(STORED / "format-3" / name).intervene(STORED / "bird.png", {"blue crown": True})
         assert found.logits[0].tolist() == pytest.approx(logits, abs=2e-3)
@@ -83,19 +83,19 @@ def test_a_bad_intervention_is_named(focused, photos, changes, message):
 
 
 def test_a_concept_that_is_off_stays_off_in_every_method(model, birds, photos, tmp_path):
-    twin, before = copy.deepcopy(model), model.explain(photos)
+    copied, before = copy.deepcopy(model), model.explain(photos)
     if not model.concepts:
         with pytest.raises(cx.InputError, match="no concept"):
-            twin.switch_off("red crown", birds)
+            copied.switch_off("red crown", birds)
         return
     off = before.contributions().abs().sum(dim=0).topk(2).indices.tolist()
     for concept in off:
-        twin.switch_off(model.concepts[concept], birds)
-    twin.save(tmp_path / "run")
+        copied.switch_off(model.concepts[concept], birds)
+    copied.save(tmp_path / "run")
     loaded = cx.load(tmp_path / "run", device="cpu")
     after = loaded.explain(photos)
     assert not any(after.contributions(cls)[:, off].any() for cls in model.classes)
-    assert torch.equal(after.logits, twin.explain(photos).logits) and torch.equal(after.attention, before.attention)
+    assert torch.equal(after.logits, copied.explain(photos).logits) and torch.equal(after.attention, before.attention)
     assert count_concepts(after) <= count_concepts(before)
     assert_adds_up(after)
     pixels = loaded.backbone.view.pixels([open_photo(photo) for photo in photos])
@@ -113,21 +113,21 @@ def test_the_refit_wins_back_what_removing_loses(birds):
 
 
 def test_the_audit_gives_a_switched_off_concept_no_second_chance(focused, birds):
-    twin = copy.deepcopy(focused)
-    twin.switch_off(twin.concepts[1:], birds)
-    assert cx.audit(twin, birds, sample=0).metrics["accuracy_at_5"].value < 60
+    copied = copy.deepcopy(focused)
+    copied.switch_off(copied.concepts[1:], birds)
+    assert cx.audit(copied, birds, sample=0).metrics["accuracy_at_5"].value < 60
 
 
 def test_a_refused_switch_changes_nothing(focused, birds, photos):
-    twin, fewer = copy.deepcopy(focused), replace(birds, samples=birds.samples[:300])
+    copied, fewer = copy.deepcopy(focused), replace(birds, samples=birds.samples[:300])
     for concepts, data, message in [
         (["red crown", "snow"], birds, "no concept 'snow'"),
-        (twin.concepts, birds, "every concept"),
+        (copied.concepts, birds, "every concept"),
         ([], birds, "at least one"),
         ("red crown", fewer, "no training photo of"),
         ("red crown", "images", "needs a data set"),
     ]:
         with pytest.raises(cx.InputError, match=message):
-            twin.switch_off(concepts, data)
-    assert torch.equal(twin.explain(photos).logits, focused.explain(photos).logits)
-    assert twin.vocabulary == focused.vocabulary
+            copied.switch_off(concepts, data)
+    assert torch.equal(copied.explain(photos).logits, focused.explain(photos).logits)
+    assert copied.vocabulary == focused.vocabulary

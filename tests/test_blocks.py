@@ -4,6 +4,7 @@ import importlib
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,7 @@ ROWS = dict(re.findall(r"^\| \[`([\w.]+)`\]\(.*?\) \| (.*?) \|", MANUAL, re.MULT
 
 def test_the_manuals_loop_trains_an_lcbm_that_points(birds, focused):
     def arrays(split):
-        photos = birds.split(split)
+        photos = [replace(photo, marks=photo.annotations) for photo in birds.split(split)]
         grid = cached_features(focused.backbone, photos)(photos).grid
         teacher = annotation_teacher(birds, photos, grid.shape[1])
         return grid.flatten(1, 2), teacher.scores(photos), birds.class_indices(photos), teacher.places(photos)
@@ -35,12 +36,12 @@ def test_the_manuals_loop_trains_an_lcbm_that_points(birds, focused):
     (features, teacher, labels, _), (unseen, _, truth, places) = arrays("train"), arrays("test")
     scope, accuracy, pointing = trained(LOOP)
     *_, control = trained(LOOP.replace("0.5 * locality_loss", "0 * locality_loss"))
-    print(accuracy, pointing, control)
     assert accuracy > 0.85 and pointing > control + 0.3
 
     exec(INTERVAL, scope)
     right = (scope["logits"].argmax(dim=1) == labels).double().mean().item()
-    assert scope["low"] <= scope["value"] <= scope["high"] and scope["value"] == pytest.approx(right)
+    estimate = scope["estimate"]
+    assert estimate.low <= estimate.value <= estimate.high and estimate.value == pytest.approx(right)
 
 
 def test_every_listed_name_exists():

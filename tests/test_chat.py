@@ -261,6 +261,7 @@ def test_a_key_that_cannot_be_a_header_is_not_quoted(monkeypatch):
 
 def test_openai_gets_its_own_name_for_the_token_limit(monkeypatch):
     monkeypatch.setattr(chat_module, "is_openai", lambda _: True)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
     with MockServer(echo) as server:
         answers(server, REQUESTS[:1], max_tokens=99)
     assert server.received[0]["max_completion_tokens"] == 99 and "max_tokens" not in server.received[0]

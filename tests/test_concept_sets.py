@@ -123,7 +123,7 @@ def test_the_command_writes_what_click_and_fit_read(bird_folder, command):
     assert not any(".jpg" in json.dumps(body) or "image_url" in json.dumps(body) for body in server.received)
     data = cx.load_data("images", concepts="concepts.csv", clicks="clicks.csv")
     assert cx.fit(data, backbone="tiny-birds", epochs=1).method == "focused"
-    assert ClickSession(data, "mine.csv", 2, "tiny-birds", "cpu").round.question.part in ("beak", "wing")
+    assert ClickSession(data, "mine.csv", 2, "tiny-birds", "cpu").state.question.part in ("beak", "wing")
 
 
 def test_odd_class_names_are_no_formulas_and_read_back(tmp_path):

@@ -60,7 +60,7 @@ def test_a_healthy_leaf_gives_no_evidence_and_no_peak(tmp_path):
 
 def test_a_teacher_that_points_at_random_does_not_shut_the_gates(small, monkeypatch):
     def anywhere(self, samples):
-        return (9 * torch.randn(len(samples), 144, 5)).softmax(dim=1) @ self.sits_on
+        return (9 * torch.randn(len(samples), 144, 5)).softmax(dim=1) @ self.part_concepts
 
     monkeypatch.setattr(PartTeacher, "places", anywhere)
     found = fit(small, epochs=10).explain([photo.path for photo in small.split("train")])

@@ -163,6 +163,6 @@ def scored(teacher, alpha):
 
 @pytest.mark.parametrize("teacher", ["clip", "clicks", "annotations"])
 def test_each_teacher_makes_it_point_far_better_than_alpha_0(teacher):
-    taught, dropped_classes = scored(teacher, 0.5), scored("annotations", 0)  # at 0, the teacher has no say in the maps
-    assert taught.pointing > 2 * dropped_classes.pointing and taught.pointing > dropped_classes.pointing + 20
+    taught, untaught = scored(teacher, 0.5), scored("annotations", 0)  # at 0, the teacher has no say in the maps
+    assert taught.pointing > 2 * untaught.pointing and taught.pointing > untaught.pointing + 20
     assert taught.pointing > taught.swapped + 20 and taught.accuracy > 85

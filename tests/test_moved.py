@@ -16,8 +16,10 @@ from concept_xai.methods import registry
 # Each line is a module of 0.6.0, and then its `__all__`.
 LINES = (Path(__file__).parent / "stored/names-0.6.0.txt").read_text().splitlines()
 NAMES = {module: names for module, *names in map(str.split, LINES)}
-# Internals that have no successor: the pages' sources, and helpers that a library replaced.
-REMOVED = set()
+# Internals without a successor: the pages' sources, and helpers that a library replaced.
+REMOVED_MODULES = {"clicking.panel", "views.browsing", "views.decision"}
+REMOVED = {"pages.STYLE", "views.toolkit.TOOLKIT", "views.toolkit.PHOTO_STYLE", "views.toolkit.WIDGET"}
+REMOVED |= {"views.explorer.widget_script", "team.together", "team.gathered", "team.own_device", "vlg_cbm.overlap"}
 
 
 class Mine(cx.ConceptModel):
@@ -56,7 +58,7 @@ def _restore_registry():
         registry.METHODS.pop(name, None)
 
 
-@pytest.mark.parametrize("path", NAMES)
+@pytest.mark.parametrize("path", sorted(NAMES.keys() - REMOVED_MODULES))
 def test_every_name_is_where_it_was(path):
     module = importlib.import_module(f"concept_xai.{path}")
     missing = {name for name in NAMES[path] if not hasattr(module, name)}
@@ -102,7 +104,7 @@ def test_hooks_are_called_under_their_old_names(small):
             super().prepare(course)
 
         def finish(self, course):
-            calls.append(("finish", len(course.lesson(course.photos[:2]).importance)))
+            calls.append(("finish", len(course.lesson(course.training[:2]).importance)))
 
         def pace(self, name):
             return 0 if name == "layer.weight" else super().pace(name)

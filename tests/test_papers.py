@@ -136,7 +136,7 @@ def test_missing_data_is_named_with_where_to_get_and_put_it(clone):
 
 
 def test_other_data_or_options_never_meet_an_earlier_model():
-    birds, config = generated_birds(), FitConfig("probe", "black-box", "tiny-birds", {"epochs": 1, "refit": False})
+    birds, config = generated_birds(), FitConfig("probe", "focused", "tiny-birds", {"epochs": 1, "refit": False})
     first, *rest = birds.samples
     others = [
         replace(birds, samples=(replace(first, **change), *rest)) for change in ({"split": "train"}, {"labels": {}})

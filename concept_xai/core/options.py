@@ -31,7 +31,8 @@ def option(default: _Value, low: float = 0, high: float = math.inf, among: tuple
 @cache
 def _validator(kind: Any, low: float | None, high: float | None, among: tuple[str, ...] | None) -> TypeAdapter[Any]:
     if kind in (int, float):
-        return TypeAdapter(Annotated[kind, pydantic.Field(ge=low, le=high, allow_inf_nan=False)])
+        bounds = pydantic.Field(ge=low, le=None if high == math.inf else high, allow_inf_nan=False)
+        return TypeAdapter(Annotated[kind, bounds, pydantic.BeforeValidator(lambda text: kind(text))])
     choices: Any = Literal
     return TypeAdapter(choices[among] if among else kind)
 
@@ -46,7 +47,7 @@ def _validated(spec: Field[Any], given: object) -> object:
         span = "" if low is None else f" of at least {low}" if high == math.inf else f" from {low} to {high}"
         fixes = {bool: "Write true or false", str: f"Choose from: {', '.join(filter(None, among or ()))}"}
         fix = fixes.get(kind, f"Give a {'whole ' * (kind is int)}number{span}")
-        raise InputError(f"The option {spec.name} is {text!r}. {fix}.") from error
+        raise InputError(f"The option {spec.name} is {str(given).strip()!r}. {fix}.") from error
 
 # %% ../../nbs/core/05_options.ipynb #af51d2d5
 @dataclass(frozen=True, kw_only=True)

@@ -149,7 +149,7 @@ def _load_model(folder: Path, own: nn.Module | None) -> Model[Any]:
 
 # %% ../../nbs/training/10_runs.ipynb #838c87e9
 def load(path: PathLike, *, backbone: nn.Module | None = None, device: str | torch.device | None = None) -> Model[Any]:
-    """Open a run that `model.save_run` or `concept-xai fit` wrote. It needs no data, teacher or network.
+    """Open a run that `model.save` or `concept-xai fit` wrote. It needs no data, teacher or network.
 
     If the run was fitted on your own module, pass one of the same design as `backbone`: a copy of it
     receives the stored weights.

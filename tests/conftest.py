@@ -50,6 +50,15 @@ def brief_heads(monkeypatch):
     monkeypatch.setattr(ElasticNet, "solve", lambda self, penalty, start, **_: solve(self, penalty, start, steps=50))
 
 
+@pytest.fixture(autouse=True)
+def _restore_registry():
+    """Forget the methods that a test registers."""
+    before = dict(METHODS)
+    yield
+    METHODS.clear()
+    METHODS.update(before)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     """Keep out of the user's cache, unless one is named."""

@@ -50,13 +50,10 @@ class Mine(cx.ConceptModel):
 
 
 @pytest.fixture(autouse=True)
-def _restore_registry(monkeypatch):
+def _restore_imports(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    before = dict(registry.METHODS)
     yield
-    registry.METHODS.clear()
-    registry.METHODS.update(before)
     sys.modules.pop("mine", None)
 
 

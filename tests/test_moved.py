@@ -11,7 +11,6 @@ import torch
 from torch import nn
 
 import concept_xai as cx
-from concept_xai.methods import registry
 
 # Each line is a module of 0.6.0, and then its `__all__`.
 LINES = (Path(__file__).parent / "stored/names-0.6.0.txt").read_text().splitlines()
@@ -49,13 +48,6 @@ class Taught(Mine):
             "place": place_loss((found.maps * places.shape[1]).log_softmax(dim=1), places),
             "again": 0 * lesson.class_loss(self.head(found.scores)),
         }
-
-
-@pytest.fixture(autouse=True)
-def _restore_registry():
-    yield
-    for name in ("mine", "taught", "hooked"):
-        registry.METHODS.pop(name, None)
 
 
 @pytest.mark.parametrize("path", sorted(NAMES.keys() - REMOVED_MODULES))

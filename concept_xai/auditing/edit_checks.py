@@ -119,11 +119,11 @@ def check_background(editor: ImageEditor) -> Iterator[Measure]:
             right[:, row, 0] = found.predictions == eval_set.classes[row]
     majority = (majority_logits(eval_set).argmax(dim=1) == eval_set.classes)[:, None]
     hits = {"": right[0], "majority": majority, "object_only": right[1], "whole": right[2]}
-    pseudo_labelled = any(
+    lacks_a_box = any(
         sample.box is None and bool(marks) for sample, marks in zip(eval_set.photos, eval_set.marks, strict=True)
     )
     yield from ratio_measures(
-        "background_accuracy", hits, tried, "the object is the box around its marked parts" * pseudo_labelled
+        "background_accuracy", hits, tried, "the object is the box around its marked parts" * lacks_a_box
     )
 
 

@@ -138,7 +138,7 @@ class EvalSet:
 
     @cached_property
     def truth(self) -> Tensor:
-        "The labels or the table's values, (photos, concepts), NaN if nothing."
+        "The labels or the table's values, (photos, concepts), NaN where unknown."
         return self._without_table.truth(self.photos).where(self.labelled, self.data.class_table[self.classes])
 
     @property

@@ -137,7 +137,7 @@ def tabulate(
         for column, metric in bootstrap_measure(measure, groups, seed).items():
             rows[names[column]][measure.name] = metric
 
-    def priority(name: str) -> list[float]:
+    def sort_key(name: str) -> list[float]:
         return [rows[name][key].value if key in rows[name] else math.inf for key in first]
 
-    return {name: rows[name] for name in sorted(rows, key=priority) if rows[name]}
+    return {name: rows[name] for name in sorted(rows, key=sort_key) if rows[name]}

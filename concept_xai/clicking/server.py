@@ -18,7 +18,7 @@ from ..utils.errors import InputError
 from ..views.pages import render_template
 
 # %% ../../nbs/clicking/05_server.ipynb #6cb133c5
-_MAX_REQUEST_BYTES = 16384  # bytes in a request
+_MAX_REQUEST_BYTES = 16384
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -21,7 +21,7 @@ from ..utils.errors import InputError
 def typical_values(values: Tensor, truth: Tensor) -> Tensor:
     "(2, 2, concepts), from scores and presence (2, photos, concepts) and `truth` (photos, the first few concepts)."
     truth = F.pad(truth, (0, values.shape[2] - truth.shape[1]), value=torch.nan)
-    medians = torch.stack([typical_scores(values, truth) for values in values])
+    medians = torch.stack([typical_scores(each, truth) for each in values])
     extremes = values.sort(dim=1).values[:, [round(q * (values.shape[1] - 1)) for q in (0.05, 0.95)]]
     return extremes.where(medians.isnan().any(dim=1, keepdim=True), medians)
 

@@ -150,7 +150,7 @@ class Model(nn.Module, ABC, Generic[_Options]):
         return Requirements(require_concepts(data), cls.uses_teacher, truth=True, departures=cls.departures)
 
     def on_fit_start(self, train_data: TrainingData) -> None:
-        "Called before the loop, while `eval_mode`, as the next two are."
+        "Called before the loop. This hook and the next two run in eval mode, without gradients."
 
     def on_epoch_end(self, train_data: TrainingData, epoch: int) -> None:
         "Called after each epoch, counted from 1."
@@ -247,7 +247,7 @@ _FeatureBatches = Iterator[tuple[list[Geometry], Features]]
 
 
 def extract_features(model: Model[Any], images: Photos) -> _FeatureBatches:
-    "The geometry and the features of `images`, batch by batch. Go through it while `eval_mode`."
+    "The geometry and the features of `images`, batch by batch. Iterate inside `eval_mode(model)`."
     view = model.backbone.view
     for batch in progress(batches(as_photo_list(images), 16), "Explaining"):
         geometry, pixels = [], []

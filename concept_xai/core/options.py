@@ -32,8 +32,9 @@ def option(default: _Value, low: float = 0, high: float = math.inf, among: tuple
 def _validator(kind: Any, low: float | None, high: float | None, among: tuple[str, ...] | None) -> TypeAdapter[Any]:
     if kind in (int, float):
         bounds = pydantic.Field(ge=low, le=None if high == math.inf else high, allow_inf_nan=False)
+        # Python parses the number: it takes the digits of any script, and refuses "3.0" for an int.
         return TypeAdapter(Annotated[kind, bounds, pydantic.BeforeValidator(lambda text: kind(text))])
-    choices: Any = Literal
+    choices: Any = Literal  # mypy allows no variable inside `Literal[...]`
     return TypeAdapter(choices[among] if among else kind)
 
 

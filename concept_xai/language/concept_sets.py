@@ -92,12 +92,12 @@ class _Asker:
         self.replies += replies.values()
         if failed := [": ".join(k) if isinstance(k, tuple) else str(k) for k, reply in replies.items() if reply.fault]:
             faults = count_faults(replies.values())
-            answered = f"{task}: {len(failed)} of {len(replies)} replies are unusable ({format_faults(faults)})"
-            answered += f", those about {join_names(failed)}."
+            message = f"{task}: {len(failed)} of {len(replies)} replies are unusable ({format_faults(faults)})"
+            message += f", those about {join_names(failed)}."
             if not self.skip_unanswered:
                 fix = "Raise --max-tokens" if faults["cut off"] else "Run it again, perhaps with another model"
-                raise InputError(f"{answered}\n{fix}, or go on without them by --skip-unanswered. The others are kept.")
-            log.warning(f"{answered} The table lacks what they would have said.")
+                raise InputError(f"{message}\n{fix}, or go on without them by --skip-unanswered. The others are kept.")
+            log.warning(f"{message} The table lacks what they would have said.")
             self.unanswered += failed
         return {key: reply.answer for key, reply in replies.items() if not reply.fault}
 

@@ -83,6 +83,7 @@ class Fits:
     data: Dataset
     used: dict[str, dict[str, Any]] = field(default_factory=dict)  # the settings of each config that was asked for
     cache: ResultCache = field(default_factory=lambda: ResultCache(cache_folder() / "papers-2"))
+    _settings: dict[tuple[str, int], dict[str, Any]] = field(default_factory=dict, init=False, repr=False)
 
     def model(self, config: FitConfig, seed: int = 0) -> Model[Any]:
         return _loaded(self.run(config, seed), self._network(config, seed))
@@ -102,16 +103,12 @@ class Fits:
         return self.cache.run(self.settings(config, seed), train)
 
     def settings(self, config: FitConfig, seed: int) -> dict[str, Any]:
-        "The key of the fit in the cache."
+        "The key of the fit in the cache. It takes a pass over all samples, so it is computed once."
         if (key := (repr(config), seed)) not in self._settings:
-            self._settings[key] = self._plan(config, seed)
+            self._settings[key] = self._make_settings(config, seed)
         return self._settings[key]
 
-    @cached_property
-    def _settings(self) -> dict[tuple[str, int], dict[str, Any]]:
-        return {}  # a plan reads all samples, so each is made once
-
-    def _plan(self, config: FitConfig, seed: int) -> dict[str, Any]:
+    def _make_settings(self, config: FitConfig, seed: int) -> dict[str, Any]:
         plan = plan_fit(self.data, config.method, config.teacher, self._options(config), config.finetune, seed)
         options, start = asdict(plan.options), config.backbone
         networks = [start if isinstance(start, str) else self.settings(start, seed), *map(options.get, NETWORK_OPTIONS)]

@@ -47,7 +47,7 @@ def samples_digest(samples: Sequence[Sample], concepts: bool) -> str:
 
 # %% ../../nbs/training/05_fingerprint.ipynb #cb41cb35
 def _source(value: object, module: str, seen: set[int]) -> Iterator[object]:
-    "A plain value, or the source of a function or class of `module` with all of that module that it names."
+    "A plain value, or the source of a function or class, and then that of whatever it uses from `module`."
     value = getattr(value, "__func__", getattr(value, "fget", value))
     if isinstance(value, bool | int | float | str):
         yield value
@@ -84,14 +84,15 @@ NETWORK_OPTIONS = ("clip_model", "click_backbone", "backbone_precision", "compil
 
 
 def plan_settings(plan: FitPlan) -> dict[str, Any]:
-    "All that the results of `plan` depend on but for its networks, as plain JSON."
+    "Everything that the results of `plan` depend on, except its networks, as plain JSON."
     data, method, ignored = plan.data, plan.method_class, [*NETWORK_OPTIONS, *["crop_size"] * (plan.teacher != "clip")]
     ignored += ["optimiser"] * (plan.options.optimiser == "adamw")  # so that fits from before this option are found
     options = {name: value for name, value in asdict(plan.options).items() if name not in ignored}
     texts = {spec.name: options.get(spec.name) for spec in fields(plan.options) if not spec.metadata.get("among")}
     paths = {name: Path(text).expanduser() for name, text in texts.items() if text and isinstance(text, str)}
     splits = {"training": plan.training, "validation": plan.validation, "test": data.split("test")}
-    # Before 0.6.0, when every method had version 1, the clicks teacher found each part on every photo.
+    # Before 0.6.0 the clicks teacher marked every part on every photo, and every method had version 1. Where a class
+    # lacks a part, an extra key keeps such a fit from being reused. All other stored fits are still found.
     absent = plan.teacher == "clicks" and method.version == 1 and absent_parts(data, plan.photos).any()
     return {
         "library": RESULTS_VERSION,

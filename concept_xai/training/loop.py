@@ -73,8 +73,8 @@ def best_epoch(history: Sequence[dict[str, float]], patience: int, watch: str = 
     "The epoch to keep, counted from 1: the last, unless there is both patience and validation."
     if not patience or "validation" not in history[-1]:
         return len(history)
-    ranking = (row["validation"] if watch == "accuracy" else -row["validation loss"] for row in history)
-    return max((priority, epoch) for epoch, priority in enumerate(ranking, 1))[1]
+    scores = (row["validation"] if watch == "accuracy" else -row["validation loss"] for row in history)
+    return max((score, epoch) for epoch, score in enumerate(scores, 1))[1]
 
 # %% ../../nbs/training/07_loop.ipynb #d4092f4b
 class _LossMeter:

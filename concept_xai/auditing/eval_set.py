@@ -18,7 +18,7 @@ from ..core.model import Provenance
 from ..data.dataset import Concept, Dataset, Mark, Sample
 from ..data.images import Photo
 from ..data.marks import marks_in_view
-from ..data.tables import normalise_name
+from ..data.tables import english_name, normalise_name
 from ..metrics.bootstrap import group_ids
 from ..training.warnings import warn_of_dropped_classes
 from ..utils.errors import InputError, suggest
@@ -59,10 +59,10 @@ def _class_names(data: Dataset, classes: list[str]) -> dict[str, str]:
 
 def _concepts(model: object, example: Explanation, data: Dataset, classes: dict[str, str]) -> Iterator[Concept]:
     stored = {concept.name: concept for concept in getattr(model, "vocabulary", ()) if isinstance(concept, Concept)}
-    in_data = {normalise_name(concept.name): concept for concept in data.concepts}
+    in_data = {fold(concept.name): concept for fold in (english_name, normalise_name) for concept in data.concepts}
     for name, part in zip(example.concepts, example.parts, strict=True):
         own = stored.get(name, Concept(name, part))
-        if (given := in_data.get(normalise_name(name))) is None:
+        if (given := in_data.get(normalise_name(name)) or in_data.get(english_name(name))) is None:
             yield own
             continue
         given = replace(given, classes=given.classes and tuple(classes.get(c, c) for c in given.classes))
@@ -75,15 +75,10 @@ def align_to_model(model: object, example: Explanation, data: Dataset) -> Datase
     "`data` with the classes and the concepts of the model that gave the `example`, in its order and spelling."
     classes = _class_names(data, list(example.classes))
     concepts = tuple(_concepts(model, example, data, classes))
-    names, parts = (
-        {normalise_name(c.name): c.name for c in concepts},
-        {normalise_name(c.part): c.part for c in concepts if c.part},
-    )
-    names = {
-        concept.name: names[normalise_name(concept.name)]
-        for concept in data.concepts
-        if normalise_name(concept.name) in names
-    }
+    parts = {normalise_name(c.part): c.part for c in concepts if c.part}
+    known = {fold(c.name): c.name for fold in (english_name, normalise_name) for c in concepts}
+    matches = {c.name: known.get(normalise_name(c.name)) or known.get(english_name(c.name)) for c in data.concepts}
+    names = {name: match for name, match in matches.items() if match}
 
     def respelt(marks: tuple[Mark, ...]) -> tuple[Mark, ...]:
         return tuple(replace(mark, part=parts.get(normalise_name(mark.part), mark.part)) for mark in marks)

@@ -88,16 +88,16 @@ class PhotoCache:
         self.folder, self.shape, self.compute = cache_folder() / "features-2" / key, shape, compute
         self._bytes = 2 * math.prod(shape)
 
-    def fill(self, samples: Sequence[Sample], task: str, batch_size: int = 16) -> None:
-        "Compute what is missing, or raise `CacheFullError` at once."
+    def fill(self, samples: Sequence[Sample], task: str, batch_size: int = 16, quicker: str = "") -> None:
+        "Compute what is missing, or raise `CacheFullError` at once. `quicker` is the advice if that takes long."
         check_unchanged(samples)
         check_cache_space(self.folder, len(missing := self._missing(samples)) * self._bytes)
         if not is_single_process():
             names = broadcast(lambda: set(map(_name, missing)))
             wanted = list({_name(sample): sample for sample in samples if _name(sample) in names}.values())
-            map_sharded(lambda own: self._store(self._missing(own), task, batch_size), wanted)
+            map_sharded(lambda own: self._store(self._missing(own), task, batch_size, quicker), wanted)
             missing = self._missing(missing)  # if the machines do not share one cache
-        self._store(missing, task, batch_size)
+        self._store(missing, task, batch_size, quicker)
 
     def read(self, samples: Sequence[Sample]) -> Tensor:
         "(photos, *shape), in half precision."
@@ -119,8 +119,8 @@ class PhotoCache:
         paths = {self._path(sample): sample for sample in samples}
         return [s for path, s in paths.items() if not os.path.exists(path) or os.path.getsize(path) != self._bytes]
 
-    def _store(self, missing: Sequence[Sample], task: str, batch_size: int) -> list[None]:
-        for batch in progress(batches(missing, batch_size), task):
+    def _store(self, missing: Sequence[Sample], task: str, batch_size: int, quicker: str) -> list[None]:
+        for batch in progress(batches(missing, batch_size), task, quicker=quicker):
             with torch.no_grad():
                 arrays = self.compute(open_samples(batch)).half().cpu()
             check_unchanged(batch)
@@ -169,7 +169,8 @@ def cached_features(backbone: Backbone, samples: Sequence[Sample]) -> FeatureSou
     cache = PhotoCache(backbone_key(backbone), (1 + backbone.cells**2, backbone.width), compute)
     fetch: Callable[[Sequence[Sample]], Tensor] = cache.read
     try:
-        cache.fill(samples, "Reading photos")
+        quicker = "It is done once, and cached. A GPU, a smaller --backbone or a smaller --image-size is quicker."
+        cache.fill(samples, "Reading photos", quicker=quicker)
     except CacheFullError as error:
         log.warning(f"{error} Until then, the backbone reads the photos again whenever they are needed.")
         fetch = stream

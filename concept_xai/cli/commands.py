@@ -37,7 +37,7 @@ def _pick(arguments: argparse.Namespace, names: str) -> dict[str, Any]:
 
 
 _TABLES = "concepts clicks regions labels skip_unreadable"
-_SETTINGS = "teacher backbone finetune image_size view epochs balance seed device"
+_SETTINGS = "teacher subject backbone finetune image_size view epochs balance seed device"
 
 
 def run_fit(arguments: argparse.Namespace) -> None:
@@ -76,8 +76,10 @@ def run_click(arguments: argparse.Namespace) -> None:
     data = load_data(arguments.data, **_pick(arguments, "concepts skip_unreadable")).with_view(
         arguments.view or "centre"
     )
+    asking = _pick(arguments, "parts propose doubtful subject")
+    backbone = arguments.backbone or DEFAULT_BACKBONE
     session = ClickSession(
-        data, arguments.out, arguments.photos, arguments.backbone or DEFAULT_BACKBONE, arguments.device
+        data, arguments.out, arguments.photos, backbone, arguments.device, options=dict(arguments.set), **asking
     )
     with ClickServer(session, arguments.port) as server, suppress(KeyboardInterrupt):
         print(f"Open {server.address}\nEvery click is kept at once. Stop with Ctrl+C.", flush=True)
@@ -88,9 +90,11 @@ def run_click(arguments: argparse.Namespace) -> None:
     if unseen := session.queue.unseen_parts():
         log.info(f"Still without a mark in view: {', '.join(unseen)}. Run the same command to go on.")
     else:
-        given = (
-            text for name, value in _pick(arguments, "concepts backbone view").items() for text in (f"--{name}", value)
-        )
+        flags = [
+            *_pick(arguments, "concepts backbone view subject").items(),
+            *(("set", "=".join(s)) for s in arguments.set),
+        ]
+        given = (text for name, value in flags for text in (f"--{name}", value))
         command = ["concept-xai", "fit", arguments.data, *given, "--clicks", arguments.out, "--out", "run"]
         log.info(f"Next:\n  {shlex.join(command + ['--skip-unreadable'] * arguments.skip_unreadable)}")
 

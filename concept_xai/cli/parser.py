@@ -55,13 +55,15 @@ def _data_arguments(parser: argparse.ArgumentParser, marks: bool = True) -> None
     add("--skip-unreadable", action="store_true", help="go on without photos that cannot be read")
 
 
+_SUBJECT = 'what all classes are kinds of, such as "bird"'
 _VIEW = "centre, the largest square in a photo, or whole, all of it with padding (default: centre)"
 
 
 def _fit_arguments(parser: argparse.ArgumentParser) -> None:
     _data_arguments(parser)
     add = parser.add_argument
-    add("--teacher", metavar="T", help="clip, clicks or annotations (default: what the tables allow)")
+    add("--teacher", metavar="T", help="names, clip, clicks or annotations (default: what the tables allow)")
+    add("--subject", metavar="WORD", help=_SUBJECT)
     add(
         "--backbone",
         metavar="B",
@@ -84,7 +86,7 @@ def _fit_arguments(parser: argparse.ArgumentParser) -> None:
 
 # %% ../../nbs/cli/04_parser.ipynb #309ee7ee
 _METHODS = f"{', '.join(CLASSES)} or module:Class"
-_CHOICE = "bi-ice for images alone, lcbm with concepts, focused with clicks or regions too"
+_CHOICE = "bi-ice for images alone, focused with concepts"
 
 
 def _compare_arguments(parser: argparse.ArgumentParser) -> None:
@@ -103,7 +105,12 @@ def _click_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", metavar="CSV", default="clicks.csv", help="the table to write or continue (default: clicks.csv)")
     add("--photos", metavar="N", type=int, default=20, help="training photos to click (default: 20)")
-    add("--backbone", metavar="B", help="with which to check the teacher at the end (default: that of fit)")
+    add("--parts", metavar="A,B", help="ask for these parts only; fit finds the others from their names")
+    add("--propose", action="store_true", help="start from the names teacher's points, which takes a few minutes")
+    add("--doubtful", metavar="N", type=int, help="propose, and ask for the N parts that the teacher is least sure of")
+    add("--subject", metavar="WORD", help=_SUBJECT)
+    add("--set", metavar="NAME=VALUE", type=_setting, action="append", default=[], help="names_model or names_photos")
+    add("--backbone", metavar="B", help="with which to propose, and to check the teacher (default: that of fit)")
     add("--view", metavar="V", help=f"as for fit: {_VIEW}")
     add("--port", metavar="N", type=int, default=0, help="on this machine's loopback address (default: a free one)")
     add("--no-browser", action="store_true", help="only print the address")
@@ -113,7 +120,7 @@ def _chat_arguments(parser: argparse.ArgumentParser, title: str) -> "argparse._A
     add = (group := parser.add_argument_group(title)).add_argument
     add("--endpoint", metavar="URL", help="an OpenAI-compatible server, such as http://localhost:8080/v1 (no default)")
     add("--model", metavar="NAME", help="as that server knows it")
-    add("--subject", metavar="WORD", help='what all classes are kinds of, such as "bird"')
+    add("--subject", metavar="WORD", help=_SUBJECT)
     add(
         "--key-variable",
         metavar="NAME",

@@ -7,6 +7,8 @@ __all__ = ['Message', 'ClickSession']
 
 # %% ../../nbs/clicking/04_session.ipynb #12661d64
 import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,14 +18,17 @@ from torch import nn
 
 from ..backbones.backbone import Backbone
 from ..backbones.sources import load_backbone
-from .selection import PartPrediction, predict_parts
+from .selection import PartPrediction, Proposals, predict_parts
 from .state import ClickState, PhotoQueue
 from ..core.explanation import find_peaks
+from ..core.options import Options
 from ..data.dataset import Dataset, Mark, Sample
 from ..data.images import open_photo
+from ..utils.console import log
 from ..utils.devices import choose_device
-from ..utils.errors import InputError
+from ..utils.errors import InputError, check_number
 from ..utils.files import PathLike
+from ..utils.text import join_names
 from ..views.pages import data_url, pack_floats, pack_maps, relative_window
 
 # %% ../../nbs/clicking/04_session.ipynb #a88cedc7
@@ -81,7 +86,10 @@ def _prediction_message(prediction: PartPrediction) -> Message:
 
 # %% ../../nbs/clicking/04_session.ipynb #b655f1b3
 class ClickSession:
-    "Answers the requests of a panel about `photos` training photos of `data`, and keeps the clicks in `out`."
+    """Answers the requests of a panel about `photos` training photos of `data`, and keeps the clicks in `out`.
+
+    The other arguments are those of `click`.
+    """
 
     def __init__(
         self,
@@ -90,10 +98,24 @@ class ClickSession:
         photos: int,
         backbone: PathLike | nn.Module,
         device: str | torch.device | None,
+        *,
+        parts: str | Sequence[str] = (),
+        propose: bool = False,
+        doubtful: int = 0,
+        subject: str = "",
+        options: Mapping[str, object] | None = None,
     ) -> None:
-        self.queue = PhotoQueue(data, Path(out).expanduser().absolute(), photos)
-        self.state, self._source, self._device = ClickState(self.queue), backbone, choose_device(device)
-        self._least_confident, self._lock = list[str](), threading.Lock()
+        path, settings = Path(out).expanduser().absolute(), Options.parse({"subject": subject, **(options or {})})
+        parts = [name for name in parts.split(",") if name.strip()] if isinstance(parts, str) else parts
+        self.queue = PhotoQueue(data, path, photos, parts)
+        check_number("number of doubtful parts", doubtful, 0, len(self.queue.parts))
+        self._source, self._device = backbone, choose_device(device)
+        self._proposals = Proposals(data, self._backbone, settings) if propose or doubtful else None
+        if self._proposals and doubtful:
+            least_sure = sorted(self.queue.parts, key=self._proposals.confidence.__getitem__)[:doubtful]
+            log.info(f"The teacher is least sure of {join_names(least_sure, 30)}.")
+            self.queue = PhotoQueue(data, path, photos, least_sure)
+        self.state, self._least_confident, self._lock = ClickState(self.queue), list[str](), threading.Lock()
 
     def reply(self, request: object) -> Message:
         "The new state, or an `error` to show."
@@ -106,13 +128,13 @@ class ClickSession:
                 if request.get("do") == "guess":
                     return self._predictions()
                 self._act(request)
-                return _state_message(self.state, request.get("shown"))
+                return _state_message(self.state, request.get("shown")) | {"proposal": self._proposal()}
         except (InputError, OSError) as error:
             return {"error": str(error)}
 
     def _act(self, request: Message) -> None:
         action, photo, part, click_state = request.get("do"), request.get("photo"), request.get("part"), self.state
-        if action in ("go", "mark", "hide", "next"):
+        if action in ("go", "mark", "accept", "hide", "next"):
             if photo not in self.queue.photos or part not in (None, *self.queue.parts):
                 raise InputError("That photo or part is not being asked for. Reload the page.")
             if (photo, part) != click_state.question[:2]:  # another tab may have moved on
@@ -121,6 +143,8 @@ class ClickSession:
             click_state.mark(
                 _mark(part, request.get("at"), self.queue.samples[str(photo)].size), bool(request.get("stay"))
             )
+        elif action == "accept" and part and (proposal := self._proposal()):
+            click_state.mark(_mark(part, proposal, self.queue.samples[str(photo)].size))
         elif action == "hide" and part:
             click_state.hide(part)
         elif action == "next":
@@ -129,6 +153,13 @@ class ClickSession:
             click_state.undo()
         elif action == "more":
             self._enqueue_more()
+
+    def _proposal(self) -> list[float] | None:
+        "For the open question. An answer that was given is never replaced by a proposal."
+        photo, part, _ = self.state.question
+        if self._proposals is None or part is None or part not in self.queue.open_parts(photo):
+            return None
+        return self._proposals.point(self.queue.samples[photo], part)
 
     def _enqueue_more(self) -> None:
         if more := [name for name in self._least_confident if name not in self.queue.photos] or self.queue.spare(5):
@@ -139,7 +170,9 @@ class ClickSession:
         marks, unclicked = self.queue.marks(), [self.queue.samples[name] for name in self.queue.spare(200)]
         if not (marks and unclicked):
             raise InputError("The teacher needs a photo with clicks, and one without.")
-        predictions = predict_parts(self.queue.store.data, marks, unclicked, self._backbone)
+        data = self.queue.store.data
+        asked = replace(data, concepts=tuple(c for c in data.concepts if c.part in self.queue.parts))
+        predictions = predict_parts(asked, marks, unclicked, self._backbone)
         doubted, middle = predictions[:5], max(5, len(predictions) // 2 - 2)
         self._least_confident = [prediction.photo.name for prediction in doubted]
         usual = predictions[middle : middle + 5]

@@ -6,6 +6,7 @@
 __all__ = ['PhotoQueue', 'Question', 'ClickState']
 
 # %% ../../nbs/clicking/03_state.ipynb #fe9eb5d4
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,19 +14,22 @@ from .selection import diverse_photos
 from .store import ClickStore, PhotoClicks
 from ..data.dataset import Dataset, Mark, check_data, parts_of
 from ..data.marks import in_view
+from ..data.tables import index_of
 from ..utils.errors import InputError
 
 # %% ../../nbs/clicking/03_state.ipynb #4061d54c
 class PhotoQueue:
-    "The names of the training `photos` to click, with their answers in a `store`."
+    "The names of the training `photos` to click, with their answers in a `store`. It asks for `parts`, or for all."
 
-    def __init__(self, data: Dataset, out: Path, wanted: int) -> None:
+    def __init__(self, data: Dataset, out: Path, wanted: int, parts: Sequence[str] = ()) -> None:
         check_data(data)
         if not parts_of(data):
             raise InputError("No concept names its part, so there is nothing to click. Give --concepts a part column.")
         if not (isinstance(wanted, int) and 1 <= wanted <= 300):
             raise InputError(f"Cannot click {wanted!r} photos. Choose from 1 to 300: the teacher reads no more.")
-        self.store, self.parts, self.wanted = ClickStore(out, data), parts_of(data), wanted
+        chosen = {index_of(name, parts_of(data), "part") for name in parts}
+        self.parts = [part for index, part in enumerate(parts_of(data)) if index in chosen or not chosen]
+        self.store, self.wanted = ClickStore(out, data), wanted
         self.samples, self.photos = {sample.name: sample for sample in data.split("train")}, list[str]()
         self._diverse = [sample.name for sample in diverse_photos(data, self.store.answers)]
         self.fill()
@@ -58,7 +62,7 @@ class PhotoQueue:
         return {name: marks for name in self.photos if (marks := self.answers(name).marks)}
 
     def unseen_parts(self) -> list[str]:
-        "Those without a mark in the model's view, which `fit` would refuse."
+        "Those without a mark in the model's view."
         marks = [(mark, self.samples[name].frame) for name, own in self.marks().items() for mark in own]
         return [part for part in self.parts if not any(m.part == part and in_view(m, frame) for m, frame in marks)]
 

@@ -7,6 +7,7 @@ __all__ = ['ClickTool', 'click']
 
 # %% ../../nbs/clicking/06_widget.ipynb #9b440352
 import io
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -64,11 +65,19 @@ def click(
     backbone: PathLike | nn.Module = DEFAULT_BACKBONE,
     device: str | torch.device | None = None,
     view: str = "centre",
+    parts: str | Sequence[str] = (),
+    propose: bool = False,
+    doubtful: int = 0,
+    subject: str = "",
+    options: Mapping[str, object] | None = None,
 ) -> ClickTool:
     """A widget for JupyterLab that asks where the parts of `data`'s concepts are, on so many training `photos`.
 
-    Every click goes into `out` at once, and an existing table is continued. The `backbone` is loaded only at the end,
-    to show what the teacher makes of the clicks. The `view` is the one that `fit` will get.
+    Every click goes into `out` at once, and an existing table is continued. The `backbone` and the `view` are those
+    that `fit` will get. It asks for all parts, for the given `parts`, or for the `doubtful` number of them that the
+    names teacher is least sure of. With that or with `propose`, each question starts from the teacher's point.
+    `subject` and `options` are as for `fit`.
     """
     check_data(data)
-    return ClickTool(ClickSession(data.with_view(view), out, photos, backbone, device))
+    asking: dict[str, Any] = {"parts": parts, "propose": propose, "doubtful": doubtful, "subject": subject}
+    return ClickTool(ClickSession(data.with_view(view), out, photos, backbone, device, **asking, options=options))

@@ -135,6 +135,7 @@ def compare(
     seeds: int = 3,
     trials: int = 3,
     teacher: str | None = None,
+    subject: str | None = None,
     backbone: PathLike | nn.Module = DEFAULT_BACKBONE,
     finetune: bool = False,
     image_size: int | None = None,
@@ -158,7 +159,7 @@ def compare(
         raise InputError(f"There are {seeds} seeds and {trials} trials. Choose 1 to 100 seeds and 1 to 15 trials.")
     if not (tested := data.with_classes(data.training_classes()).split("test")):
         raise InputError("The data has no test photos to compare on. Add photos, or name a test split.")
-    specs, place = parse_method_specs(methods, merge_options(options, epochs, balance)), choose_device(device)
+    specs, place = parse_method_specs(methods, merge_options(options, epochs, balance, subject)), choose_device(device)
     folder = None if out is None else _check_folder(out)
     cache, rows = ResultCache(folder and folder / "fits", overwrite), []
     runner = _Runner(

@@ -67,7 +67,7 @@ def check_method(
     """
     data, given = example_birds(), {"refit": False, **(options or {})}
     plan = plan_fit(data, method, teacher, given, finetune=False, seed=0)
-    if plan.teacher == "clip" or plan.requirements.clip:
+    if plan.teacher in ("clip", "names") or plan.requirements.clip:
         given.setdefault("clip_model", tiny_clip())
     settings: dict[str, Any] = {"teacher": teacher, "backbone": TINY_NAME, "device": "cpu", "options": given}
     model, photos = fit(data, method, **settings), [sample.path for sample in data.split("test")[::30]]

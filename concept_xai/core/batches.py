@@ -103,7 +103,8 @@ class TrainingData:
         "What `read` makes of the features of `samples`, by default the training photos, joined along the first axis."
 
         def work(chunks: Sequence[Sequence[Sample]]) -> list[Tensor]:
-            return [read(self.features(batch)) for batch in progress(chunks, "Scoring photos")]
+            shown = progress(chunks, "Scoring photos", quicker="A GPU, or fewer photos, would be quicker.")
+            return [read(self.features(batch)) for batch in shown]
 
         chunks = batches(self.training if samples is None else samples, 32)
         if is_single_process() or not (

@@ -66,6 +66,7 @@ class Provenance:
     validated_on: list[str] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list)  # losses and validation figures, by epoch
     typical: list[list[list[float]]] = field(default_factory=list)  # as in an `Explanation`
+    confidence: dict[str, float] = field(default_factory=dict)  # of the names teacher in each part, from 0 to 1
 
 
 def true_keys(statements: Mapping[str, object]) -> tuple[str, ...]:
@@ -126,6 +127,8 @@ class Model(nn.Module, ABC, Generic[_Options]):
     options_type: ClassVar[type[Options]] = Options
     uses_teacher: ClassVar[bool] = False
     prefers_clip: ClassVar[bool] = False  # to a published data set's own points
+    default_teacher: ClassVar[str] = "clip"  # where nothing is marked
+    needs_places: ClassVar[bool] = False  # it always asks its teacher for positions, so those are prepared first
     can_finetune: ClassVar[bool] = True
     splits_batches: ClassVar[bool] = True  # among processes; not if a loss compares photos with each other
     departures: ClassVar[tuple[str, ...]] = ()

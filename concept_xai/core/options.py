@@ -74,9 +74,13 @@ class Options:
     refit: bool = True  # then train again with that share put back; off by default when fine-tuning
     balance: bool = False  # weight each class by the inverse of its size
     standardise: bool = True
-    click_backbone: str = ""  # for the clicks teacher; by default the model's own, frozen
+    click_backbone: str = ""  # for the clicks and names teachers; by default the model's own, frozen
+    subject: str = ""  # what all classes are kinds of, for the texts of the names and clip teachers
+    names_model: str = "google/siglip2-base-patch16-224"
+    names_photos: int = option(256, low=2, high=2000)  # that the names teacher's model looks at
     clip_model: str = "ViT-B-16-quickgelu:openai"
     crop_size: int = option(56, low=8, high=224)  # of the clip teacher's crops, in a view of 224
+    centre_scores: bool = False  # the clip teacher subtracts each crop's mean over the concepts
 
     @classmethod
     def parse(cls, given: Mapping[str, object], defaults: Mapping[str, object] | None = None) -> Self:

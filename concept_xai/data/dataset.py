@@ -84,6 +84,7 @@ class Dataset:
     auto_test_split: bool = False  # the user named no test split, so we drew one
     whole: bool = False  # as in each sample
     part_rows: Mapping[str, str] = field(default_factory=dict, compare=False)  # where a table first names each part
+    part_descriptions: Mapping[str, str] = field(default_factory=dict)  # for the names teacher, by part
 
     def with_view(self, view: str) -> "Dataset":
         "The same photos, as a model with this `view` sees them."

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..data.dataset import Box, Concept, Dataset, Mark, Sample
-from ..data.tables import read_text
+from ..data.tables import english_name, read_text
 from ..utils.errors import InputError
 
 # %% ../../nbs/datasets/02_cub.ipynb #6a0b8c44
@@ -47,7 +47,7 @@ def attribute_concept(attribute: str) -> tuple[str, str | None]:
     subject, value = attribute.removeprefix("has_").replace("_", " ").split("::")
     first = subject.split()[0]
     noun = subject if first == "primary" else subject.removesuffix(" color").removesuffix(" pattern")
-    return f"{value} {noun}", _PART_OF.get(first, first)
+    return english_name(f"{value} {noun}"), _PART_OF.get(first, first)
 
 
 def _part_points(root: Path) -> dict[str, tuple[Mark, ...]]:

@@ -6,6 +6,7 @@
 __all__ = ['read_layout', 'read_classes', 'load_data', 'read_data']
 
 # %% ../../nbs/datasets/06_loading.ipynb #ae508c45
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,13 +17,14 @@ from ..data.layouts import read_folder, read_list
 from ..data.splits import complete_splits
 from concept_xai.data.supervision import (
     parse_concepts,
+    part_descriptions,
     part_rows,
     read_clicks,
     read_concept_rows,
     read_labels,
     read_regions,
 )
-from ..data.tables import check_table_size, find_header, normalise_name, read_text
+from ..data.tables import check_table_size, english_name, find_header, normalise_name, read_text
 from .catalogue import download_advice, read_published, split_task
 from ..utils.console import log
 from ..utils.errors import InputError
@@ -65,11 +67,18 @@ def _inspected(data: Dataset, skip_unreadable: bool) -> list[Sample]:
     return [replace(s, **infos[s.path]._asdict()) if s.path in infos else s for s in data.samples]
 
 # %% ../../nbs/datasets/06_loading.ipynb #40356ba4
+def _labelled_for(data: Dataset, concepts: Sequence[Concept]) -> tuple[Sample, ...]:
+    "The photos, with the data set's own labels for just these `concepts`, under their names."
+    own = {concept.name for concept in data.concepts}
+    names = {c.name if c.name in own else english_name(c.name): c.name for c in concepts}
+    return tuple(replace(s, labels={names[k]: v for k, v in s.labels.items() if k in names}) for s in data.samples)
+
+
 def _with_concepts(data: Dataset, path: Path) -> Dataset:
     concepts = parse_concepts(rows := read_concept_rows(path), data.classes)
-    without_classes = {concept.name for concept in concepts if concept.classes is None}
-    samples = (replace(s, labels={k: v for k, v in s.labels.items() if k in without_classes}) for s in data.samples)
-    return replace(data, concepts=concepts, samples=tuple(samples), part_rows=part_rows(rows))
+    samples = _labelled_for(data, [concept for concept in concepts if concept.classes is None])
+    data = replace(data, part_rows=part_rows(rows), part_descriptions=part_descriptions(rows, concepts))
+    return replace(data, concepts=concepts, samples=samples)
 
 # %% ../../nbs/datasets/06_loading.ipynb #3704d75d
 def load_data(
@@ -107,7 +116,7 @@ def read_data(
     if concepts is not None:
         data = _with_concepts(data, Path(concepts).expanduser())
     elif stored:
-        data = replace(data, concepts=stored)
+        data = replace(data, concepts=stored, samples=_labelled_for(data, stored))
     samples, vocabulary = _inspected(data, skip_unreadable), data.concepts
     if labels is not None:
         answered, vocabulary = read_labels(Path(labels).expanduser(), samples, vocabulary)
@@ -123,6 +132,7 @@ def read_data(
         and all(table is None for table in (concepts, labels, clicks, regions))
     )
     drawn = not any(sample.split == "test" for sample in readable)
-    data = Dataset(data.classes, tuple(complete_splits(readable)), vocabulary, bundled, drawn, part_rows=data.part_rows)
+    data = replace(data, samples=tuple(complete_splits(readable)), concepts=vocabulary)
+    data = replace(data, bundled_concepts=bundled, auto_test_split=drawn)
     warn_of_duplicates(data)
     return data

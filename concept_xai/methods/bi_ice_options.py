@@ -73,13 +73,13 @@ def _named(data: Dataset, supervision: str, choice: TeacherChoice) -> list[Conce
     ):
         return []
     concepts, known = require_concepts(data), data.known(data.split("train")).tolist()
-    by_clip = choice.teacher == "clip"
-    placing = supervision != "global" and not (supervision == "auto" and by_clip and not choice.asked and any(known))
-    if by_clip and supervision == "spatial":
+    by_text = choice.teacher in ("clip", "names")
+    placing = supervision != "global" and not (supervision == "auto" and by_text and not choice.asked and any(known))
+    if by_text and supervision == "spatial":
         return list(concepts)
     named = []
     for concept, labelled in zip(concepts, known, strict=True):
-        if placing and (concept.part or (by_clip and not labelled)):
+        if placing and (concept.part or (by_text and not labelled)):
             named.append(concept)
         elif labelled and supervision != "spatial":
             named.append(replace(concept, is_global=True))

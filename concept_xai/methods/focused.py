@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..backbones.backbone import Backbone, Features
 from ..core.batches import Batch, TrainingData
-from ..core.bottleneck import ConceptModel, ConceptOptions
+from ..core.bottleneck import ConceptOptions, PrototypeModel
 from ..core.layers import ConceptMaps, concept_loss
 from ..core.model import ModelOutput
 from ..core.options import option
@@ -29,6 +30,7 @@ from concept_xai.methods.attention import (
     place_loss,
     visibility_loss,
 )
+from ..teachers.names import NamesTeacher
 from ..utils.console import batches
 from ..utils.moved import keeps_old_names
 
@@ -66,11 +68,11 @@ def prior_correction(logits: Tensor, classes: Tensor, sample_weight: Tensor) -> 
     return shift
 
 # %% ../../nbs/methods/04_focused.ipynb #b35a4503
-class Focused(ConceptModel[FocusedOptions]):
+class Focused(PrototypeModel[FocusedOptions]):
     "Our model: one gated attention map for each part, from which that part's concepts are read."
 
     method, version, options_type = "focused", 2, FocusedOptions
-    uses_teacher = True
+    uses_teacher, needs_places, default_teacher = True, True, "names"
     shared_part_of: Tensor  # (concepts,): their parts, were the maps shared
 
     def __init__(
@@ -95,9 +97,10 @@ class Focused(ConceptModel[FocusedOptions]):
         options, focus = self.options, self.focus
         attended, places = self._attend(batch.features), self._by_part(batch.teacher.places(batch.samples))
         kept = drop_parts(attended.visibility, options.part_dropout)[:, focus.part_of] if options.part_dropout else 1
+        labels = batch.labels if isinstance(batch.teacher, NamesTeacher) else batch.truth  # it guesses the unknown
         losses = {
             "class": batch.class_loss(self.head(attended.scores * kept)),
-            "concept": options.concept_weight * concept_loss(attended.concept_logits, batch.truth),
+            "concept": options.concept_weight * concept_loss(attended.concept_logits, labels),
             "place": options.place_weight * place_loss(attended.attention_logits.log_softmax(dim=1), places),
         }
         if focus.sight:
@@ -125,6 +128,11 @@ class Focused(ConceptModel[FocusedOptions]):
             self.head.bias.add_(prior_correction(logits, classes, train_data.sample_weight(photos)).to(self.head.bias))
         for weight in self.head.parameters():
             weight.div_(keep_fraction(len(self.focus.gated), self.options.part_dropout))
+
+    def similarity(self, features: Features) -> Tensor:
+        "A concept's prototype lies halfway between the direction that finds its part and the one that reads it."
+        where, what = F.normalize(self.focus.where.weight)[self.focus.part_of], F.normalize(self.focus.what.weight)
+        return F.normalize(self.standardise(features.grid.flatten(1, 2)), dim=-1) @ F.normalize(where + what).T
 
     def _attend(self, features: Features) -> AttentionOutput:
         return self.focus.forward(features.grid.flatten(1, 2), self.standardise)

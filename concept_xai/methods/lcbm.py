@@ -10,17 +10,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-import torch
 from torch import Tensor, nn
 
 from ..backbones.backbone import Backbone, Features
 from ..core.batches import Batch
-from ..core.bottleneck import ConceptModel, ConceptOptions
+from ..core.bottleneck import ConceptOptions, PrototypeModel
 from ..core.layers import ConceptLayer, ConceptMaps
-from ..core.model import Requirements, TeacherChoice, eval_mode, extract_features, require_concepts, true_keys
+from ..core.model import Requirements, TeacherChoice, require_concepts, true_keys
 from ..core.options import option
 from ..data.dataset import Concept, Dataset
-from ..data.images import Photos
 from .prototypes import Prototypes, keep_top_k, locality_loss
 from ..utils.errors import InputError
 
@@ -67,11 +65,11 @@ class LCBMOptions(ConceptOptions):
             raise InputError(f"The option k2 ({self.k2}) picks among k1 ({self.k1}) concepts, so it cannot be larger.")
 
 # %% ../../nbs/methods/02_lcbm.ipynb #44e80eb5
-class LCBM(ConceptModel[LCBMOptions]):
+class LCBM(PrototypeModel[LCBMOptions]):
     "The Locality-aware Concept Bottleneck Model: a linear concept layer whose maps are pulled towards prototypes."
 
     method, version, options_type = "lcbm", 1, LCBMOptions
-    prefers_clip = True
+    prefers_clip = needs_places = True
 
     def __init__(self, backbone: Backbone, classes: Sequence[str], concepts: Sequence[Concept], options: LCBMOptions):
         super().__init__(backbone, classes, concepts, options)
@@ -113,15 +111,6 @@ class LCBM(ConceptModel[LCBMOptions]):
             "local": options.alpha * locality_loss(influence, similarity, kept, options.direction == "reverse"),
             "auxiliary": options.beta * batch.class_loss(auxiliary_logits),
         }
-
-    def prototype_similarity(self, images: Photos) -> Tensor:
-        "The cosine of each position with each concept's prototype, (images, concepts, rows, columns)."
-        with eval_mode(self):
-            return torch.cat([self.prototype_maps(features).cpu() for _, features in extract_features(self, images)])
-
-    def prototype_maps(self, features: Features) -> Tensor:
-        "The same from `features`, so that the audit can use cached ones."
-        return torch.unflatten(self.similarity(features).mT, 2, features.grid.shape[1:3])
 
     def similarity(self, features: Features) -> Tensor:
         "M0, (batch, positions, concepts)."

@@ -77,7 +77,9 @@ class PCBM(PooledModel[PCBMOptions]):
             super().on_fit_start(train_data)
             inputs, columns = (
                 train_data.collect(self.pooled).cpu(),
-                progress(train_data.labels(train_data.training).T, "Fitting"),
+                progress(
+                    train_data.labels(train_data.training).T, "Fitting", quicker="Fewer concepts would be quicker."
+                ),
             )
             planes = torch.stack(
                 [fit_hyperplane(inputs, c, self.options.examples, self.options.svm_cost) for c in columns]

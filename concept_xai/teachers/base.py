@@ -50,21 +50,28 @@ class PartTeacher:
         self.data, self.maps, self.part_concepts = data, maps, part_concept_matrix(data)
 
     def scores(self, samples: Sequence[Sample]) -> Tensor:
-        shown = self._stacked(samples) @ self.part_concepts * self.data.truth(samples).nan_to_num(1)[:, None]
+        shown = self._by_concept(self._stacked(samples)) * self._presence(samples)[:, None]
         return shown + 0.05 * batch_rand_like(shown)
 
     def places(self, samples: Sequence[Sample]) -> Tensor:
-        return (maps := self._stacked(samples)) / maps.sum(dim=1, keepdim=True).clamp_min(1e-12) @ self.part_concepts
+        return self._by_concept((maps := self._stacked(samples)) / maps.sum(dim=1, keepdim=True).clamp_min(1e-12))
 
     def image_scores(self, samples: Sequence[Sample]) -> Tensor:
-        hidden = (self._stacked(samples).amax(dim=1) == 0).float() @ self.part_concepts
-        return (1 - hidden) * self.data.truth(samples).nan_to_num(1)
+        hidden = self._by_concept((self._stacked(samples).amax(dim=1) == 0).float())
+        return (1 - hidden) * self._presence(samples)
 
     def detects(self, samples: Sequence[Sample]) -> Tensor:
-        return self.image_scores(samples) > 0
+        return self.image_scores(samples) > 0.5
 
     def _stacked(self, samples: Sequence[Sample]) -> Tensor:
         return torch.stack([self.maps[sample.name] for sample in samples]).float()
+
+    def _by_concept(self, values: Tensor) -> Tensor:
+        "From (..., parts) to (..., concepts)."
+        return values @ self.part_concepts
+
+    def _presence(self, samples: Sequence[Sample]) -> Tensor:
+        return self.data.truth(samples).nan_to_num(1)
 
 
 def annotation_teacher(data: Dataset, samples: Sequence[Sample], cells: int) -> PartTeacher:
@@ -72,7 +79,7 @@ def annotation_teacher(data: Dataset, samples: Sequence[Sample], cells: int) -> 
     parts = parts_of(data)
 
     def read(own: Sequence[Sample]) -> list[Tensor]:
-        photos = progress(own, "Reading annotations")
+        photos = progress(own, "Reading annotations", quicker="--teacher clicks reads at most 300 photos' marks.")
         return [part_maps(s.marks, s.frame, parts, cells, sigma=10).flatten(1).T.half() for s in photos]
 
     return PartTeacher(data, dict(zip((sample.name for sample in samples), map_sharded(read, samples), strict=True)))

@@ -66,7 +66,8 @@ def click_teacher(data: Dataset, samples: Sequence[Sample], source: FeatureSourc
 
     def find(own: Sequence[Sample]) -> list[Tensor]:
         maps = torch.empty(len(own), cells * cells, len(parts), dtype=torch.half)
-        for batch, rows in zip(progress(batches(own, 32), "Finding the parts"), maps.split(32), strict=False):
+        chunks = progress(batches(own, 32), "Finding the parts", quicker="Fewer photos would be quicker.")
+        for batch, rows in zip(chunks, maps.split(32), strict=False):
             logits = probe_logits(standardise(source(batch).grid), directions)
             rows.copy_(resample_maps((logits - logits.amax(dim=(2, 3), keepdim=True)).exp(), cells))  # a scaled softmax
         return [maps]

@@ -83,13 +83,27 @@ RESULTS_VERSION = "0.2.0"  # the last release that moved a result
 NETWORK_OPTIONS = ("clip_model", "click_backbone", "backbone_precision", "compile_backbone")
 
 
+def _unused_options(plan: FitPlan) -> list[str]:
+    "Those that cannot move this plan's results, or that stand at the value that fits from before them had."
+    options, by_clip, by_names = plan.options, plan.teacher == "clip", plan.teacher == "names"
+    used = {
+        "optimiser": options.optimiser != "adamw",
+        "crop_size": by_clip,
+        "centre_scores": by_clip and options.centre_scores,
+        "subject": (by_clip or by_names) and options.subject,
+        "names_model": by_names,
+        "names_photos": by_names,
+    }
+    return [name for name, matters in used.items() if not matters]
+
+
 def plan_settings(plan: FitPlan) -> dict[str, Any]:
     "Everything that the results of `plan` depend on, except its networks, as plain JSON."
-    data, method, ignored = plan.data, plan.method_class, [*NETWORK_OPTIONS, *["crop_size"] * (plan.teacher != "clip")]
-    ignored += ["optimiser"] * (plan.options.optimiser == "adamw")  # so that fits from before this option are found
+    data, method, ignored = plan.data, plan.method_class, [*NETWORK_OPTIONS, *_unused_options(plan)]
     options = {name: value for name, value in asdict(plan.options).items() if name not in ignored}
     texts = {spec.name: options.get(spec.name) for spec in fields(plan.options) if not spec.metadata.get("among")}
     paths = {name: Path(text).expanduser() for name, text in texts.items() if text and isinstance(text, str)}
+    paths.pop("subject", None)  # a word, even if a folder has that name
     splits = {"training": plan.training, "validation": plan.validation, "test": data.split("test")}
     # Before 0.6.0 the clicks teacher marked every part on every photo, and every method had version 1. Where a class
     # lacks a part, an extra key keeps such a fit from being reused. All other stored fits are still found.
@@ -101,6 +115,7 @@ def plan_settings(plan: FitPlan) -> dict[str, Any]:
         "files": {name: _contents(path) for name, path in paths.items() if os.path.exists(path)},
         **{"teacher": plan.teacher, "finetune": plan.finetune, "refit": plan.refit, "seed": plan.seed},
         **({"absent_parts": True} if absent else {}),
+        **({"descriptions": dict(data.part_descriptions)} if plan.teacher == "names" else {}),
         "concepts": digest_of(data.classes, [asdict(concept) for concept in plan.requirements.concepts]),
         "photos": {name: samples_digest(samples, bool(data.concepts)) for name, samples in splits.items()},
     }
@@ -108,7 +123,7 @@ def plan_settings(plan: FitPlan) -> dict[str, Any]:
 # %% ../../nbs/training/05_fingerprint.ipynb #9d4579bf
 def fit_settings(plan: FitPlan, networks: Networks) -> dict[str, Any]:
     "`plan_settings`, and the `networks` by their weights."
-    (backbone, clip, probe_backbone), settings = networks, plan_settings(plan)
+    (backbone, clip, probe_backbone, _), settings = networks, plan_settings(plan)
     if plan.finetune and uses_bfloat16(plan.options, backbone.device):
         settings["options"]["backbone_precision"] = "bf16"
     return settings | {

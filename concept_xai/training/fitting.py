@@ -23,12 +23,13 @@ from ..core.interventions import typical_values
 from ..core.model import Model, Provenance, explain_samples
 from ..data.dataset import Dataset, check_data
 from ..methods.registry import MethodClass
+from ..teachers.names import NamesTeacher
 from .checkpoints import bind_checkpoints, checkpoints_in
 from .fingerprint import fit_settings
 from .loop import best_epoch, train, validate
 from .networks import load_networks, make_training_data
 from .planning import FitPlan, plan_fit
-from .warnings import log_plan
+from .warnings import log_confidence, log_plan
 from ..utils.console import is_main_process, log
 from ..utils.devices import choose_device, seeded
 from ..utils.distributed import distributed
@@ -79,9 +80,12 @@ def _record_typical_scores(model: Model[Any], train_data: TrainingData) -> None:
         log.info(f"On average, {share:.0%} of a decision comes from terms that have no place in the image.")
 
 # %% ../../nbs/training/08_fitting.ipynb #be004299
-def merge_options(options: Mapping[str, object] | None, epochs: int | None, balance: bool) -> dict[str, object]:
+def merge_options(
+    options: Mapping[str, object] | None, epochs: int | None, balance: bool, subject: str | None = None
+) -> dict[str, object]:
     return {
         **(options or {}),
+        **({} if subject is None else {"subject": subject}),
         **({} if epochs is None else {"epochs": epochs}),
         **({"balance": True} if balance else {}),
     }
@@ -92,6 +96,7 @@ def fit(
     method: str | MethodClass | None = None,
     *,
     teacher: str | None = None,
+    subject: str | None = None,
     backbone: PathLike | nn.Module = DEFAULT_BACKBONE,
     finetune: bool = False,
     image_size: int | None = None,
@@ -105,14 +110,16 @@ def fit(
 ) -> Model[Any]:
     """Train a concept model on what `load_data` returned.
 
-    `method` is a registered name, "module:Class" or a class, and `teacher` is "clip", "clicks" or "annotations"; what
-    the data holds decides those left out. `backbone` is a name, a folder or a module, and stays frozen unless
-    `finetune` is set. `options` sets the method's options by name; `epochs` and `balance` are short for two of them.
+    `method` is a registered name, "module:Class" or a class, and `teacher` is "names", "clip", "clicks" or
+    "annotations"; what the data holds decides those left out. `subject` is what all classes are kinds of, such as
+    "bird". `backbone` is a name, a folder or a module, and stays frozen unless `finetune` is set. `options` sets the
+    method's options by name; `subject`, `epochs` and `balance` are short for three of them.
     The `view` is the "centre" square of each photo, or the "whole" of it. With a folder for `checkpoints`, a fit that
     was broken off goes on from its last epoch when it is called again.
     """
     check_data(data)
-    plan = plan_fit(data.with_view(view), method, teacher, merge_options(options, epochs, balance), finetune, seed)
+    given = merge_options(options, epochs, balance, subject)
+    plan = plan_fit(data.with_view(view), method, teacher, given, finetune, seed)
     device = choose_device(device)
     checkpointing = nullcontext() if checkpoints is None else checkpoints_in(Path(checkpoints).expanduser())
     with distributed(device), seeded(seed), checkpointing:
@@ -121,7 +128,11 @@ def fit(
         log_plan(plan, networks.backbone.cells)
         if plan.requirements.clip == "backbone":
             log.info(f"It scores with CLIP, so its backbone is {networks.backbone.origin.label}.")
-        model = train_with_refit(plan, train_data := make_training_data(plan, networks), networks.backbone)
+        train_data = make_training_data(plan, networks)
+        confidence = train_data.teacher.confidence if isinstance(train_data.teacher, NamesTeacher) else {}
+        log_confidence(plan, confidence)
+        model = train_with_refit(plan, train_data, networks.backbone)
+        model.provenance.confidence = confidence
         _record_typical_scores(model, train_data)
     model.is_replica = not is_main_process()
     return model

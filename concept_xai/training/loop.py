@@ -21,7 +21,7 @@ from ..core.model import Model, eval_mode
 from ..core.options import Options
 from ..data.dataset import Sample
 from .checkpoints import Checkpoint
-from ..utils.console import batches, progress
+from ..utils.console import TimeEstimate, batches, progress
 from ..utils.distributed import all_reduce_gradients, shard, sync_from_main
 from ..utils.errors import InputError
 
@@ -119,7 +119,15 @@ def _loop(model: Model[Any], train_data: TrainingData, stop: int) -> list[dict[s
     optimiser, schedule = _optimiser(model, options.epochs * math.ceil(len(train_data.training) / options.batch_size))
     checkpoint = Checkpoint(model, train_data, optimiser, schedule)
     history, kept = checkpoint.restore()
-    for epoch in progress(range(len(history) + 1, (stop or options.epochs) + 1), "Training"):
+    epochs = range(len(history) + 1, (stop or options.epochs) + 1)
+    steps = len(epochs) * math.ceil(len(train_data.training) / options.batch_size)
+    quicker = (
+        "A frozen backbone, without --finetune, is" if train_data.finetune else "Fewer --epochs, or a GPU, would be"
+    )
+    estimate = TimeEstimate(
+        "Training" + ", unless it stops early," * bool(options.patience), steps, f"{quicker} quicker."
+    )
+    for epoch in progress(epochs, "Training"):
         order, meter = train_data.shuffled(), _LossMeter(epoch, len(train_data.training))
         for batch in progress(batches(order, options.batch_size), f"Epoch {epoch}"):
             optimiser.zero_grad()
@@ -128,6 +136,7 @@ def _loop(model: Model[Any], train_data: TrainingData, stop: int) -> list[dict[s
             meter.add(losses, len(batch))
             optimiser.step()
             schedule.step()
+            estimate.step()
         means = meter.means()
         sync_from_main(model, backbone=train_data.finetune)
         with eval_mode(model):

@@ -13,12 +13,15 @@ import torch
 from torch import nn
 
 from ..backbones.backbone import Backbone
-from ..backbones.features import cached_features
+from ..backbones.features import FeatureSource, cached_features
 from ..backbones.sources import is_clip_source, load_backbone
 from ..core.batches import NoTeacher, TrainingData
 from ..teachers.base import Teacher, annotation_teacher
 from ..teachers.clicks import click_teacher
-from ..teachers.clip import Clip, ClipTeacher
+from ..teachers.clip import Clip, ClipTeacher, clip_prompts
+from ..teachers.dense_clip import DenseClip
+from ..teachers.names import NamesTeacher
+from ..teachers.part_finder import PartFinder
 from .finetuning import FinetuningFeatures
 from .planning import FitPlan
 from ..utils.files import PathLike
@@ -29,7 +32,8 @@ class Networks(NamedTuple):
 
     backbone: Backbone
     clip: Clip | None
-    probe_backbone: Backbone | None  # for the clicks teacher, if it is not the backbone
+    probe_backbone: Backbone | None  # for the clicks and names teachers, if it is not the backbone
+    dense_clip: DenseClip | None = None
 
 
 def _fetch_networks(plan: FitPlan, source: PathLike | nn.Module, size: int | None, device: torch.device) -> Networks:
@@ -39,25 +43,48 @@ def _fetch_networks(plan: FitPlan, source: PathLike | nn.Module, size: int | Non
         return Networks(own.backbone, own, None)
     backbone = load_backbone(source, size).to(device)
     clip = Clip(options.clip_model, device) if plan.teacher == "clip" or plan.requirements.clip else None
-    other = options.click_backbone if plan.teacher == "clicks" else ""
-    return Networks(backbone, clip, load_backbone(other).to(device) if other else None)
+    other = options.click_backbone if plan.teacher in ("clicks", "names") else ""
+    dense_clip = DenseClip(options.names_model, device, plan.data.whole) if plan.teacher == "names" else None
+    return Networks(backbone, clip, load_backbone(other).to(device) if other else None, dense_clip)
 
 
 def load_networks(plan: FitPlan, source: PathLike | nn.Module, size: int | None, device: torch.device) -> Networks:
-    backbone, clip, probe_backbone = networks = _fetch_networks(plan, source, size, device)
+    backbone, clip, probe_backbone, _ = networks = _fetch_networks(plan, source, size, device)
     for network in filter(None, (backbone, clip.backbone if clip else None, probe_backbone)):
         network.set_view(plan.data.whole)
     if clip:
-        clip.tokenise([concept.name for concept in plan.data.concepts])  # to refuse a long one now
+        clip.tokenise(
+            clip_prompts(plan.data, plan.options.subject if plan.teacher == "clip" else "")
+        )  # to refuse a long one now
     return networks
 
 # %% ../../nbs/training/04_networks.ipynb #d031ceeb
+def _names_teacher(plan: FitPlan, source: FeatureSource, dense_clip: DenseClip, cells: int) -> NamesTeacher:
+    data, photos, marked = plan.data, plan.photos, None
+    if parts := {mark.part for photo in photos for mark in photo.marks}:
+        own = replace(data, concepts=tuple(concept for concept in data.concepts if concept.part in parts))
+        everywhere = all(photo.marks for photo in photos)
+        marked = annotation_teacher(own, photos, cells) if everywhere else click_teacher(own, photos, source, cells)
+    finder = PartFinder(data, photos, source, dense_clip, plan.options.subject, plan.options.names_photos)
+    return NamesTeacher(data, photos, source, finder, cells, marked)
+
+
 def _teacher(plan: FitPlan, networks: Networks) -> Teacher:
-    data, photos, (backbone, clip, probe_backbone) = plan.data, plan.photos, networks
+    data, photos, options, (backbone, clip, probe_backbone, dense_clip) = plan.data, plan.photos, plan.options, networks
     if plan.teacher == "clip" and clip:
-        return ClipTeacher(data, photos, clip, plan.options.crop_size, backbone.cells)
-    if plan.teacher == "clicks":
-        return click_teacher(data, photos, cached_features(probe_backbone or backbone, photos), backbone.cells)
+        teacher = ClipTeacher(
+            data, photos, clip, options.crop_size, backbone.cells, options.subject, options.centre_scores
+        )
+        if plan.method_class.needs_places:
+            teacher.scores(photos[:1])  # by far the longest step, so its estimate should come first
+        return teacher
+    if plan.teacher in ("clicks", "names"):
+        source, cells = cached_features(probe_backbone or backbone, photos), backbone.cells
+        return (
+            _names_teacher(plan, source, dense_clip, cells)
+            if dense_clip
+            else click_teacher(data, photos, source, cells)
+        )
     return annotation_teacher(data, photos, backbone.cells) if plan.teacher else NoTeacher()
 
 

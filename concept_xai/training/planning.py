@@ -7,8 +7,9 @@ __all__ = ['TEACHERS', 'MARK_TEACHERS', 'check_teacher', 'parse_options', 'FitPl
 
 # %% ../../nbs/training/01_planning.ipynb #95d8f734
 import math
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 from ..core.model import Requirements, TeacherChoice
 from ..core.options import Options
@@ -20,7 +21,7 @@ from ..methods.registry import METHODS, MethodClass, find_method
 from ..utils.errors import InputError, suggest
 
 # %% ../../nbs/training/01_planning.ipynb #c83292d2
-TEACHERS = ("clip", "clicks", "annotations")
+TEACHERS = ("names", "clip", "clicks", "annotations")
 MARK_TEACHERS = ("clicks", "annotations")
 
 
@@ -30,16 +31,42 @@ def check_teacher(teacher: str | None) -> None:
         raise InputError(f"There is no teacher {teacher!r}.{fix}")
 
 
-def _choose(data: Dataset, method: str | MethodClass | None, teacher: str | None) -> tuple[MethodClass, TeacherChoice]:
+def _unmarked_parts(data: Dataset) -> list[str]:
+    "The parts that the user marked on no photo, unless the marks seem to mean them under another spelling."
+    marked, parts = {mark.part for sample in data.samples for mark in sample.marks}, parts_of(data)
+    unmarked = [part for part in parts if part not in marked]
+    misspelt = any(_same_but_for_a_slip(part, other) for part in unmarked for other in marked)
+    return [] if misspelt or marked.isdisjoint(parts) else unmarked
+
+
+def _same_but_for_a_slip(first: str, second: str) -> bool:
+    "Whether one letter was added or left out, or the letters were shuffled."
+    letters, others = Counter(normalise_name(first)), Counter(normalise_name(second))
+    return (letters - others).total() + (others - letters).total() <= 1 and bool(suggest(first, [second]))
+
+
+def _asks_for_lcbm(given: Mapping[str, object]) -> bool:
+    lcbm, focused = ({spec.name for spec in fields(METHODS[name].options_type)} for name in ("lcbm", "focused"))
+    own = lcbm - focused | {"preset", "crop_size", "centre_scores"}
+    return any(key in own or key.startswith("lcbm.") for key in given)
+
+
+def _choose(
+    data: Dataset, method: str | MethodClass | None, teacher: str | None, given: Mapping[str, object]
+) -> tuple[MethodClass, TeacherChoice]:
     check_teacher(teacher)
     training = data.split("train")
     if teacher is None and any(sample.marks for sample in data.samples):
         teacher = "annotations" if all(sample.marks for sample in training) else "clicks"
+        teacher = "names" if _unmarked_parts(data) else teacher
     if method is None and teacher is None:
+        if data.concepts and not _asks_for_lcbm(given):
+            return METHODS["focused"], TeacherChoice("names", asked=False)
         method = "lcbm" if data.concepts else "bi-ice"
     method_class = METHODS["lcbm" if teacher == "clip" else "focused"] if method is None else find_method(method)
     own = not method_class.prefers_clip and bool(parts_of(data)) and any(sample.annotations for sample in training)
-    return method_class, TeacherChoice(teacher or ("annotations" if own else "clip"), asked=teacher is not None)
+    usual = "annotations" if own else "clip" if "crop_size" in given else method_class.default_teacher
+    return method_class, TeacherChoice(teacher or usual, asked=teacher is not None)
 
 
 def parse_options(method_class: MethodClass, given: Mapping[str, object], finetune: bool, photos: int) -> Options:
@@ -51,6 +78,8 @@ def parse_options(method_class: MethodClass, given: Mapping[str, object], finetu
                 f"The option {key} is for {owner}, but the method is {method_class.method}. Choose it with --method."
             )
         values[name] = value
+    if "clip_model" in values:  # whoever names a model, perhaps a local one, does not expect another to be downloaded
+        values.setdefault("names_model", values["clip_model"])
     usual = method_class.options_type
     steps = math.ceil(max(photos, 1) / usual.batch_size)  # in an epoch; a small data set needs more epochs
     return usual.parse(values, {"refit": usual.refit and not finetune, "epochs": max(usual.epochs, 300 // steps)})
@@ -71,19 +100,22 @@ def _teaching_photos(data: Dataset, teacher: str) -> list[Sample]:
     by_user, parts = any(sample.marks for sample in data.samples), parts_of(data)
     photos = []
     for sample in data.split("train"):
-        marks = sample.marks if by_user or teacher == "clicks" else sample.annotations
-        usable = tuple(mark for mark in marks if mark.part in parts and teacher in MARK_TEACHERS)
+        marks = sample.marks if by_user or teacher != "annotations" else sample.annotations
+        usable = tuple(mark for mark in marks if mark.part in parts and teacher in (*MARK_TEACHERS, "names"))
         photos.append(replace(sample, marks=usable, annotations=()))
     return photos
 
 
 def _check_marks(data: Dataset, photos: list[Sample], teacher: str) -> None:
-    "Every part on which a concept sits must be marked, within the view, on some training photo."
-    if not any(s.marks or (teacher == "annotations" and s.annotations) for s in data.samples):
+    "Every part that is not left to its name must be marked, within the view, on some training photo."
+    by_user = {mark.part for sample in data.samples for mark in sample.marks}
+    if teacher == "names" and not by_user:
+        return
+    if not by_user and not (teacher == "annotations" and any(sample.annotations for sample in data.samples)):
         raise InputError(f"The {teacher} teacher needs to know where parts are. Give --clicks or --regions.")
     if not parts_of(data):
         raise InputError("No concept names its part, so marks cannot teach it. Add a part column to the concepts.")
-    for part in parts_of(data):
+    for part in (part for part in parts_of(data) if teacher != "names" or part in by_user):
         marks = [(mark, sample) for sample in photos for mark in sample.marks if mark.part == part]
         if any(in_view(mark, sample.frame) for mark, sample in marks):
             continue
@@ -95,7 +127,10 @@ def _check_marks(data: Dataset, photos: list[Sample], teacher: str) -> None:
             cause = "is marked only on validation or test photos, which never teach"
         else:
             marked = {mark.part for sample in data.samples for mark in sample.marks or sample.annotations}
-            cause, fix = "nobody clicked or marked", f"{suggest(part, marked)} {fix}".strip()
+            cause, fix = (
+                "nobody clicked or marked",
+                f"{suggest(part, marked)} Mark it, or give --teacher names.".strip(),
+            )
         concept = next(concept.name for concept in data.concepts if concept.part == part)
         start = f"{row}: the" if (row := data.part_rows.get(normalise_name(part))) else "The"
         raise InputError(f"{start} concept {concept!r} sits on the part {part!r}, which {cause}. {fix}")
@@ -139,7 +174,7 @@ def plan_fit(
     if not 0 <= seed < 2**32:
         raise InputError(f"The seed is {seed}. Choose one from 0 to {2**32 - 1}.")
     data, dropped_classes = _drop_empty_classes(data)
-    method_class, choice = _choose(data, method, teacher)
+    method_class, choice = _choose(data, method, teacher, given)
     options = parse_options(method_class, given, finetune, len(data.split("train")))
     if finetune and not method_class.can_finetune:
         raise InputError(f"The method {method_class.method} is defined on a frozen backbone. Leave out --finetune.")
@@ -149,12 +184,13 @@ def plan_fit(
     data = replace(data, concepts=tuple(concept for concept in data.concepts if concept.name in taught))
     teacher = choice.teacher if requirements.teacher else ""
     photos = _teaching_photos(data, teacher)
-    if teacher in MARK_TEACHERS:
+    if teacher in (*MARK_TEACHERS, "names"):
         _check_marks(data, photos, teacher)
     training, validation = photos, [replace(sample, marks=(), annotations=()) for sample in data.split("val")]
     refit = options.refit and not validation
     if not validation:
-        clicked = {sample.name for sample in with_marks if sample.marks and choice.teacher == "clicks"}
+        few = choice.teacher == "clicks" or (choice.teacher == "names" and not all(s.marks for s in with_marks))
+        clicked = {sample.name for sample in with_marks if sample.marks and few}
         training, validation = hold_out(photos, options.validation, f"validation {seed}", spare=clicked)
     refit = refit and bool(validation)
     return FitPlan(

@@ -30,7 +30,7 @@ from ..utils.errors import InputError, first_line
 from ..utils.files import PathLike, atomic_write, check_writable, fsync_file, recover_folder, write_text
 
 # %% ../../nbs/training/10_runs.ipynb #950d9c26
-RUN_FORMAT = 4
+RUN_FORMAT = 5
 _CONFIG, _WEIGHTS, _BACKBONE = "config.json", "model.safetensors", "backbone.network."
 _VIEW_NAMES = ("centre-square", "whole")
 

@@ -47,7 +47,7 @@ function requestQueue(send, received, waiting) {
   let line = Promise.resolve(), state, stalled = false;
   const stall = slow => { stalled = slow; waiting(slow); };
   async function deliver(request, seen) {
-    if (request.do === "mark" && seen !== state.name) return;
+    if (["mark", "accept"].includes(request.do) && seen !== state.name) return;
     const timer = setTimeout(() => stall(true), 700);
     const context = state && {photo: state.name, part: state.part, shown: state.name};
     const reply = await send({...context, ...request}).catch(() => NO_REPLY);
@@ -63,13 +63,13 @@ function requestQueue(send, received, waiting) {
   };
 }
 
-function question({part, parts, hints, adding, cls}) {
+function question({part, parts, hints, adding, cls, proposal}) {
   if (part === null)
     return [el("h2", {}, "This photo is done"), el("small", {}, "Choose a part to correct it.")];
   const hint = hints.length ? [named(cls), ": ", named(hints.join(", "))] : named(cls);
   return [
     el("h2.cut", {}, el("b.number", {}, String(parts.indexOf(part) + 1)),
-      el("em", {}, adding ? " Another " : " Click "), named(part)),
+      el("em", {}, adding ? " Another " : proposal ? " Accept or click " : " Click "), named(part)),
     el("small.cut", {}, adding ? "or press H if there is no other" : hint)];
 }
 function partList({parts, part, marks, hidden}, ask) {
@@ -85,10 +85,12 @@ function progressBar({progress, name}, ask) {
     "aria-label": `Photo ${index + 1}`, "aria-current": String(photo === name), tabindex: -1,
     style: `--done: ${100 * share}%`, onclick: () => ask({do: "go", photo, part: null})}));
 }
-function keyRequest(key, {progress, name, parts, part}) {
+function keyRequest(key, {progress, name, parts, part, proposal}, onButton) {
   const photo = way => progress.at((progress.findIndex(([each]) => each === name) + way) % progress.length)[0];
   const other = way => parts.at(part === null ? Math.min(way, 0) : (parts.indexOf(part) + way) % parts.length);
+  const accept = proposal && !onButton && {do: "accept"};
   return {
+    enter: accept, " ": accept,
     h: {do: "hide"}, n: {do: "next"}, u: {do: "undo"}, z: {do: "undo"}, backspace: {do: "undo"},
     arrowleft: {do: "go", photo: photo(-1), part: null}, arrowright: {do: "go", photo: photo(1), part: null},
     arrowup: {do: "go", part: other(-1)}, arrowdown: {do: "go", part: other(1)},
@@ -118,7 +120,7 @@ async function predictionsView({doubted, usual, among}, parts, more) {
     el("button.main", {onclick: more}, `Click these ${doubted.length} next`)];
 }
 function ending({progress, out, unseen, spare}, actions) {
-  const lacking = `Never marked inside the bright square: ${unseen.join(", ")}. fit needs a mark of each part.`;
+  const lacking = `Never marked inside the bright square: ${unseen.join(", ")}. Mark each, or leave it to its name.`;
   return [
     el("h2", {}, `All ${counted(progress.length, "photo")} done`), el("p", {}, "The clicks are in ", named(out), "."),
     unseen.length > 0 && el("p.alert", {}, lacking),
@@ -138,11 +140,13 @@ export function clickPanel(root, send, {eager = false, finish, keys = root} = {}
   const act = request => { board.focus({preventScroll: true}); ask(request); };
   const button = (text, key, action) => el("button", {onclick: () => act({do: action})}, text, " ", el("kbd", {}, key));
   const buttons = [button("Hidden", "H", "hide"), button("Undo", "U", "undo"), button("Next photo", "N", "next")];
+  const accept = button("Accept", "Enter", "accept");
   const help = el("small.help", {}, "Drag for a box. Hold Shift to mark a part more than once. Arrows move around.");
-  const board = el("section.card.board", {tabindex: 0}, title, el("div.tools", {}, buttons), stage, list, help);
+  const board = el("section.card.board", {tabindex: 0}, title, el("div.tools", {}, accept, buttons), stage, list, help);
   const app = el("div.app.clicking", {}, status, bar, alert, board, end, check);
   const more = () => { act({do: "more"}); app.scrollIntoView({block: "nearest"}); };
   let state;
+  accept.hidden = true;
   async function guess() {
     fill(check, "Teaching. The first time, the backbone reads up to 200 photos, which can take a minute.");
     const reply = await send({do: "guess"}).catch(() => NO_REPLY);
@@ -157,13 +161,16 @@ export function clickPanel(root, send, {eager = false, finish, keys = root} = {}
     if (name !== before?.name)
       fill(stage, pointable(whole(state.photo), tip, (at, stay) => act({do: "mark", at, stay})));
     fill(tip, state.part);
-    fill(marked, marks.map(([part, where]) => markView(parts.indexOf(part) + 1, where, part === state.part)));
+    fill(marked, marks.map(([part, where]) => markView(parts.indexOf(part) + 1, where, part === state.part)),
+      state.proposal && el("i.proposal", {style: at(state.proposal)}));
     stage.firstChild.append(marked);
     const place = progress.findIndex(([photo]) => photo === name) + 1;
     fill(status, `Photo ${place} of ${progress.length} · `, named(name));
     fill(title, question(state));
     fill(list, partList(state, act));
     fill(bar, progressBar(state, act));
+    accept.hidden &&= !state.proposal;  // it stays once it has come, so that the other buttons do not move
+    accept.disabled = !state.proposal;
     buttons[0].disabled = state.part === null;
     buttons[1].disabled = !state.undo;
     fill(end, done && ending(state, {guess, more, finish}));
@@ -174,7 +181,7 @@ export function clickPanel(root, send, {eager = false, finish, keys = root} = {}
   }
   keys.addEventListener("keydown", event => {
     const chord = event.altKey || ((event.ctrlKey || event.metaKey) && event.key !== "z");
-    const request = state && !chord && keyRequest(event.key, state);
+    const request = state && !chord && keyRequest(event.key, state, event.target.matches("button"));
     if (request) event.preventDefault();
     if (request && !event.repeat) act(request);
   });

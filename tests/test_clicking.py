@@ -21,6 +21,7 @@ from concept_xai.clicking.server import ClickServer
 from concept_xai.clicking.session import ClickSession
 from concept_xai.data.dataset import Mark
 from concept_xai.datasets.synthetic_dataset import example_birds
+from concept_xai.teachers.tiny_clip import tiny_clip
 
 
 def session_for(data, out="mine.csv", photos=2):
@@ -200,3 +201,36 @@ def test_the_server_needs_its_token_and_gives_only_the_chosen_photos(small):
             assert list(json.loads(ask(home, json.dumps(mark | change))[1])) == ["error"]
         assert not Path("mine.csv").exists() and json.loads(ask(home, json.dumps(mark))[1])["marks"]
         server.shutdown()
+
+
+def proposing(data, **asking):
+    return ClickSession(data, "mine.csv", 2, "tiny-birds", "cpu", options={"names_model": tiny_clip()}, **asking)
+
+
+def test_an_accepted_proposal_is_stored_as_a_click_and_a_given_answer_is_kept(small):
+    session = proposing(small, propose=True)
+    (photo, part, _), (x, y) = session.state.question, session.reply({"do": "show"})["proposal"]
+    answer(session, "accept")
+    (mark,), (width, height) = marks_in("mine.csv")[photo], session.queue.samples[photo].size
+    assert mark.part == part and mark.point == pytest.approx((x * width, y * height), abs=0.6)
+    assert answer(session, "go", part=part)["proposal"] is None
+    answer(session, "accept")
+    assert marks_in("mine.csv")[photo] == (mark,)
+
+
+def test_only_the_doubtful_or_the_named_parts_are_asked_for(small):
+    session = proposing(small, doubtful=2)
+    confidence = session._proposals.confidence
+    assert set(session.queue.parts) == set(sorted(confidence, key=confidence.get)[:2])
+    assert proposing(small, parts="Tail, wing").queue.parts == ["wing", "tail"]
+    for asking, message in [({"parts": "tails"}, "Did you mean 'tail'"), ({"doubtful": 9}, "doubtful")]:
+        with pytest.raises(cx.InputError, match=message):
+            proposing(small, **asking)
+
+
+def test_parts_that_were_not_asked_for_are_asked_later(small):
+    session = proposing(small, parts=["tail"])
+    first = session.state.question.photo
+    answer(session), answer(session)
+    later = session_for(small).queue
+    assert later.open_parts(first) == [part for part in later.parts if part != "tail"]

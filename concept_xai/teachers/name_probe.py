@@ -36,16 +36,24 @@ def apply_ridge(features: Tensor, weights: Tensor) -> Tensor:
     "From (..., width) to (..., outputs)."
     return features @ weights[:-1] + weights[-1]
 
-# %% ../../nbs/teachers/07_name_probe.ipynb #c96a18e8
-def find_object(features: Tensor, fit: Tensor) -> Tensor:
-    "Which positions show the object, from `features` and how well each `fit`s it, both (photos, positions, ...)."
-    rows, inside = features.flatten(0, 1), (fit >= fit.median()).flatten()
-    for _ in range(10):
-        sides = torch.stack([inside, ~inside]).float()
-        own, other = F.normalize(sides, p=1) @ rows
-        nearer = rows @ (own - other) > (own + other) @ (own - other) / 2
-        inside = nearer if nearer.sum() > 1 else inside
-    return inside.view(fit.shape)
+# %% ../../nbs/teachers/07_name_probe.ipynb #b12ce14d
+def find_object(features: Tensor, tokens: Tensor, classes: Tensor, on_photo: RidgeRegression) -> Tensor:
+    """Which positions show the object, (photos, positions), from `features` (photos, positions, width).
+
+    `tokens` is (photos, width) and `classes` (photos,). `on_photo` has chosen the positions that are not padding.
+    """
+    usable, classmates = on_photo.chosen, (classes[:, None] == classes).float().fill_diagonal_(0)
+    shared = F.normalize(classmates @ ((tokens - tokens.mean(dim=0)) / tokens.std(dim=0).clamp_min(1e-6)))
+    scores = features @ shared[..., None] - (shared @ on_photo.mean)[:, None, None]
+    scores = apply_ridge(features, on_photo.solve(scores, penalty=1))[..., 0]
+    inside = usable & (scores > scores[usable].quantile(0.98) / 2)
+    for _ in range(4):
+        sides = torch.stack([inside, usable & ~inside]).flatten(1)
+        if sides.sum(dim=1).min() < 2:
+            break
+        own, other = F.normalize(sides.float(), p=1) @ features.flatten(0, 1)
+        inside = usable & (features @ (own - other) > (own + other) @ (own - other) / 2)
+    return inside if inside.sum() > 1 else usable
 
 # %% ../../nbs/teachers/07_name_probe.ipynb #2cc77911
 def _gaussian(offsets: Tensor, sigma: float) -> Tensor:
@@ -94,6 +102,7 @@ class NameProbe(NamedTuple):
 
     weights: Tensor  # (width + 1, parts)
     confidence: Tensor  # (parts,), from 0 to 1
+    places: Tensor  # (photos, positions, parts): bumps with a sum of 1 where it was taught
 
 
 def _relative(evidence: Tensor, inside: Tensor) -> Tensor:
@@ -122,7 +131,9 @@ def fit_name_probe(
     axes, factors = _whitened(by_name[inside], floor=0.2)
     evidence = _relative(_relative(by_name @ (axes * factors @ axes.T), inside) + smoothed(agreement), inside)
     votes = (3 * evidence).softmax(dim=2) * inside[..., None]
-    bumps = F.normalize(bumps_at(blurred_peaks(apply_ridge(features, everywhere.solve(votes, penalty=0.3)))), p=1)
-    maps = apply_ridge(features, weights := everywhere.solve(bumps, penalty=0.3))
+    maps = apply_ridge(features, everywhere.solve(votes, penalty=0.3))
+    for _ in range(2):
+        bumps = F.normalize(bumps_at(blurred_peaks(maps)), p=1)
+        maps = apply_ridge(features, weights := everywhere.solve(bumps, penalty=0.3))
     consistency = (1 - (maps - bumps).var(dim=(0, 1)) / bumps.var(dim=(0, 1))).clamp_min(0)
-    return NameProbe(weights, (consistency * _support(names + agreement, blurred_peaks(maps), inside)).sqrt())
+    return NameProbe(weights, (consistency * _support(names + agreement, blurred_peaks(maps), inside)).sqrt(), bumps)

@@ -30,6 +30,7 @@ from concept_xai.teachers.name_probe import (
     find_object,
     fit_name_probe,
 )
+from ..utils.cache import digest_of
 from ..utils.console import batches, progress
 from ..utils.text import with_article
 
@@ -58,16 +59,24 @@ def _other_parts(group: Sequence[str]) -> list[str]:
 
 
 def spread_over_classes(samples: Sequence[Sample], count: int) -> list[Sample]:
-    "At most `count` photos, with the classes taking turns. Their order in `samples` does not matter."
+    "At most `count` photos, whatever their order. The classes take turns, with two photos each."
     ordered, taken, turns = sorted(samples, key=lambda s: (s.digest, s.name)), Counter[str](), {}
     for sample in ordered:
+        turns[sample.name] = taken[sample.class_name] // 2, digest_of(sample.class_name)
         taken[sample.class_name] += 1
-        turns[sample.name] = taken[sample.class_name]
     return sorted(ordered, key=lambda sample: turns[sample.name])[:count]
 
 # %% ../../nbs/teachers/08_part_finder.ipynb #4c1e054a
 def _on_grid(values: Tensor) -> Tensor:
     return resample_maps(values.permute(0, 3, 1, 2), PROBE_CELLS)
+
+
+def _on_photo(sample: Sample) -> Tensor:
+    "Which positions are not padding, (positions,)."
+    left, top = sample.frame.to_view([0, 0]).tolist()
+    from_edge = (torch.arange(PROBE_CELLS) + 0.5) / PROBE_CELLS
+    from_edge = torch.minimum(from_edge, 1 - from_edge)
+    return ((from_edge >= min(top, 0.4))[:, None] & (from_edge >= min(left, 0.4))).flatten()
 
 
 class _Evidence:
@@ -76,7 +85,7 @@ class _Evidence:
     def __init__(self, data: Dataset, photos: Sequence[Sample], clip: DenseClip, subject: str) -> None:
         self.data, self.clip, self.subject, self.patches = data, clip, subject, clip.embed_patches(photos)
         self.concepts = clip.embed_texts([concept_phrase(concept.name, subject) for concept in data.concepts])
-        self.whole, self.background = clip.embed_texts([with_article(subject or "object"), "the background"])
+        self.whole = clip.embed_texts([with_article(subject or "object")])[0]
 
     def part(self, name: str) -> Tensor:
         description = self.data.part_descriptions.get(name)
@@ -89,6 +98,14 @@ class _Evidence:
         return _on_grid(torch.stack([patches.float() @ own.T for patches, own in pairs]))
 
 # %% ../../nbs/teachers/08_part_finder.ipynb #c5d3ac56
+_DOUBT_BELOW = 0.4
+
+
+def _found_outside(probe: NameProbe, inside: Tensor) -> Tensor:
+    share_inside = (probe.places * inside[..., None]).sum(dim=1).mean(dim=0)
+    return (share_inside < 0.25) & (probe.confidence >= _DOUBT_BELOW)
+
+
 class PartFinder:
     """Learns where the `targets` of `data` are from `count` of the `samples`, whose features `source` gives.
 
@@ -104,34 +121,40 @@ class PartFinder:
         self.target_of = torch.tensor([parts.index(c.part) if c.part else next(loose) for c in data.concepts])
         evidence, truth = _Evidence(data, photos, clip, subject), data.truth(photos)
         names = torch.stack([*map(evidence.part, parts), *evidence.concepts[self.target_of >= len(parts)]])
-        features = torch.cat([_on_grid(source(batch).grid.cpu()) for batch in batches(photos, 16)])
+        read = ((_on_grid(own.grid.cpu()), own.token.cpu()) for own in map(source, batches(photos, 16)))
+        features, tokens = map(torch.cat, zip(*read, strict=True))
         self._standardise = Standardise(features.shape[-1]).fit(features.split(16))
         features = self._standardise(features)
-        inside = find_object(features, evidence.maps(names.mean(dim=0) - evidence.background[None])[..., 0])
-        regressions = RidgeRegression(features, inside), RidgeRegression(features, torch.ones_like(inside))
+        on_photo = RidgeRegression(features, torch.stack([_on_photo(photo) for photo in photos]))
+        classes = torch.tensor([data.classes.index(photo.class_name) for photo in photos])
+        on_object = RidgeRegression(features, find_object(features, tokens, classes, on_photo))
+        everywhere = on_photo if on_photo.chosen.all() else RidgeRegression(features, torch.ones_like(on_photo.chosen))
 
-        def fit(group: Tensor) -> NameProbe:
+        def fit(group: Tensor) -> tuple[Tensor, Tensor]:
             others = map(evidence.part, _other_parts([self.targets[index] for index in group]))
             texts, own = torch.stack([*names[group], *others, evidence.whole]), torch.isin(self.target_of, group)
             expected = expected_texts(truth[:, own], evidence.concepts[own], self.target_of[own] - group[0], len(texts))
-            probe = fit_name_probe(features, *regressions, evidence.maps(texts), evidence.maps(expected))
-            return NameProbe(probe.weights[:, : len(group)], probe.confidence[: len(group)])
+            maps = evidence.maps(texts), evidence.maps(expected)
+            probe = fit_name_probe(features, on_photo, everywhere, *maps)
+            if not _found_outside(probe, on_object.chosen)[: len(group)].any():
+                probe = fit_name_probe(features, on_object, everywhere, *maps)
+            return probe.weights[:, : len(group)], probe.confidence[: len(group)]
 
         probes = map(fit, progress(_groups(len(parts), len(self.targets)), "Fitting probes", quicker=FEWER_TEXTS))
-        self._probe = NameProbe(*(torch.cat(column, dim=-1) for column in zip(*probes, strict=True)))
-        self.confidence = dict(zip(self.targets, self._probe.confidence.tolist(), strict=True))
+        self._weights, confidence = (torch.cat(column, dim=-1) for column in zip(*probes, strict=True))
+        self.confidence = dict(zip(self.targets, confidence.tolist(), strict=True))
         texts = evidence.concepts - torch.cat([evidence.concepts, evidence.whole[None]]).mean(dim=0)
-        self._fits = torch.cat([regressions[0].solve(evidence.maps(some), 0.3) for some in texts.split(_GROUP_SIZE)], 1)
+        self._fits = torch.cat([on_object.solve(evidence.maps(some), 0.3) for some in texts.split(_GROUP_SIZE)], 1)
 
     def locate(self, grid: Tensor) -> tuple[Tensor, Tensor]:
         """For features (photos, rows, columns, width): each target's point as (x, y) from 0 to 1, (photos, targets, 2),
         and how well each concept's text fits at its point, (photos, concepts)."""
         features = self._standardise(_on_grid(grid.cpu()))
-        points = blurred_peaks(apply_ridge(features, self._probe.weights))
+        points = blurred_peaks(apply_ridge(features, self._weights))
         places = F.normalize(bumps_at(points), p=1)[..., self.target_of]
         return points, (places * apply_ridge(features, self._fits)).sum(dim=1)
 
 # %% ../../nbs/teachers/08_part_finder.ipynb #b8c04971
 def doubted(confidence: Mapping[str, float]) -> list[str]:
     "The names with a low `confidence`, least sure first."
-    return [name for name in sorted(confidence, key=confidence.__getitem__) if confidence[name] < 0.4]
+    return [name for name in sorted(confidence, key=confidence.__getitem__) if confidence[name] < _DOUBT_BELOW]

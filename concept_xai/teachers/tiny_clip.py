@@ -19,6 +19,7 @@ from torch import Tensor
 from ..backbones.backbone import View
 from ..datasets.birds import BIRD_CONCEPTS, Bird
 from .clip import cut_crops
+from .part_finder import concept_phrase, part_phrases
 from ..utils.cache import cached_path
 from ..utils.console import progress
 
@@ -47,6 +48,25 @@ def captioned_crops(seed: int) -> tuple[Tensor, Tensor]:
     return cut_crops(drawing.image, torch.cat([centres - side / 8, centres + side / 8], dim=1), _VIEW.size), fits
 
 # %% ../../nbs/teachers/04_tiny_clip.ipynb #a4f8ecbb
+def _learn_phrases(model: Any, steps: int = 1000) -> None:
+    captions = {caption: [caption] for caption in _CAPTIONS}  # for each text, the captions that it stands for
+    for subject in ("bird", ""):
+        for concept, part in BIRD_CONCEPTS.items():
+            for phrase in (concept_phrase(concept, subject), *part_phrases(part, subject)):
+                captions.setdefault(phrase, []).append(concept)
+    tokens = open_clip.tokenize(list(captions), context_length=model.context_length)
+    known = dict(zip(captions, model.encode_text(tokens, normalize=True).detach(), strict=True))
+    wanted = F.normalize(torch.stack([torch.stack([known[c] for c in own]).mean(dim=0) for own in captions.values()]))
+    weights = torch.tensor([10.0 if text in _CAPTIONS else 1.0 for text in captions])
+    optimiser = torch.optim.Adam(model.parameters(), lr=1e-2)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    for _ in range(steps):
+        optimiser.zero_grad()
+        (weights @ (model.encode_text(tokens, normalize=True) - wanted).square().sum(dim=1)).backward()
+        optimiser.step()
+        schedule.step()
+
+
 def _train(folder: Path, steps: int = 1200) -> None:
     drawn = [captioned_crops(seed) for seed in progress(range(2 * 10**6, 2 * 10**6 + 1000), "Drawing birds")]
     crops, fits = (torch.cat(column) for column in zip(*drawn, strict=True))
@@ -66,6 +86,7 @@ def _train(folder: Path, steps: int = 1200) -> None:
             torch.as_tensor(loss).backward()
             optimiser.step()
             schedule.step()
+        _learn_phrases(model)
     folder.mkdir()
     save_file(model.state_dict(), folder / "open_clip_model.safetensors")
     config = {"model_cfg": _CONFIG, "preprocess_cfg": {"mean": _VIEW.mean, "std": _VIEW.std}}
@@ -74,4 +95,4 @@ def _train(folder: Path, steps: int = 1200) -> None:
 
 def tiny_clip() -> Path:
     "The folder of the trained model, in the cache."
-    return cached_path("tiny-clip-1", _train)  # the number changes whenever the birds or the recipe do
+    return cached_path("tiny-clip-2", _train)  # the number changes whenever the birds or the recipe do

@@ -63,7 +63,8 @@ class TimeEstimate:
         "Call it after each step."
         now, self.done = time.monotonic(), self.done + 1
         pace, self.last = min((now - self.start) / self.done, now - self.last), now  # early steps can be slow
-        if not self.warned and now - self.start >= 3 and (left := pace * (self.steps - self.done)) > 300:
+        settled, left = self.done > 1 and now - self.start >= 3, pace * (self.steps - self.done)
+        if settled and left > 300 and not self.warned:
             self.warned, wait = True, f"{left / 60:.0f} minutes" if left < 7200 else f"{left / 3600:.0f} hours"
             log.warning(f"{self.task} will take about {wait}. {self.quicker}")
 

@@ -6,6 +6,7 @@ FOLDER holds CUB_200_2011/ and concepts.csv. CLIP reads 49 crops of each trainin
 """
 
 import argparse
+import itertools
 import logging
 import statistics
 from dataclasses import replace
@@ -24,6 +25,7 @@ from concept_xai.utils.devices import choose_device
 ROWS: list[tuple[str, str, dict[str, object]]] = [
     ("lcbm", "clip", {}),
     ("lcbm", "clip", {"alpha": 0}),
+    ("lcbm", "clip", {"subject": "bird", "centre_scores": True}),
     ("lcbm", "annotations", {}),
     ("focused", "clip", {}),
     ("focused", "annotations", {}),
@@ -39,10 +41,10 @@ def part_of(data: Dataset, every: int, photos: int) -> Dataset:
     )
 
 
-def own_pointing(data: Dataset) -> Evaluation:
+def own_pointing(data: Dataset, subject: str, centre: bool) -> Evaluation:
     """The pointing of the teacher's maps themselves, on the training photos."""
     photos = data.split("train")
-    teacher = ClipTeacher(data, photos, Clip(Options.clip_model, choose_device(None)), Options.crop_size, 7)
+    teacher = ClipTeacher(data, photos, Clip(Options.clip_model, choose_device(None)), Options.crop_size, 7, subject, centre)
     maps = (teacher.scores([photo])[0].T.unflatten(1, (7, 7)) for photo in photos)
     peaks = [cx.Geometry(photo.size, 1).to_photo(find_peaks(own)) for photo, own in zip(photos, maps, strict=True)]
     return score_peaks([photo.class_name for photo in photos], torch.stack(peaks), photos, data)
@@ -57,8 +59,11 @@ def main() -> None:
     arguments = parser.parse_args()
     whole = cx.load_data(arguments.folder / "CUB_200_2011", concepts=arguments.folder / "concepts.csv")
     data = part_of(whole, arguments.every, arguments.photos)
-    own = own_pointing(data)
-    print(f"{data}\nthe teacher: pointing {own.pointing:.1f}, swapped {own.swapped:.1f}, centre {own.centre:.1f}")
+    print(data)
+    for subject, centre in itertools.product(("", "bird"), (False, True)):
+        own = own_pointing(data, subject, centre)
+        figures = f"pointing {own.pointing:.1f}, swapped {own.swapped:.1f}, centre {own.centre:.1f}"
+        print(f"the teacher, subject={subject!r}, centre_scores={centre}: {figures}", flush=True)
     logging.getLogger("concept_xai").setLevel("ERROR")
     for method, teacher, options in ROWS:
         models = (cx.fit(data, method, teacher=teacher, seed=seed, options=options) for seed in range(arguments.seeds))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import concept_xai as cx
 from concept_xai.backbones.features import PhotoCache
 from concept_xai.data.supervision import read_concepts
-from concept_xai.data.tables import read_table, write_table
+from concept_xai.data.tables import english_name, index_of, read_table, write_table
 from concept_xai.datasets import loading
 from concept_xai.teachers.tiny_clip import tiny_clip
 
@@ -108,3 +108,20 @@ def test_a_table_past_a_gigabyte_is_refused_unread(bird_folder, monkeypatch, tab
     monkeypatch.setattr(loading, "inspect_photos", lambda *_: pytest.fail("long work began"))
     with pytest.raises(cx.InputError, match=r"huge\.csv.*limit of 1 GB"):
         cx.load_data(**{"path": "images", table: "huge.csv"})
+
+
+@pytest.mark.parametrize(
+    ("literal", "english"),
+    [
+        ("forked tail tail shape", "forked tail"),
+        ("curved (up or down) bill shape", "curved bill"),
+        ("about the same as head bill length", "bill about as long as the head"),
+        ("pointed-wings wing shape", "pointed wings"),
+        ("small (5 - 9 in) size", "small body (5 to 9 inches)"),
+        ("eyering head", "eye ring"),
+        ("red crown", "red crown"),
+    ],
+)
+def test_cubs_attributes_read_as_english_and_either_name_finds_them(literal, english):
+    assert english_name(literal) == english_name(english) == english
+    assert index_of(literal, ["other", english], "concept") == index_of(english, ["other", literal], "concept") == 1

@@ -17,6 +17,7 @@ import concept_xai as cx
 from concept_xai.backbones.sources import load_backbone
 from concept_xai.clicking.server import ClickServer
 from concept_xai.clicking.session import ClickSession
+from concept_xai.teachers.tiny_clip import tiny_clip
 
 TURNS = {1: None, 3: "ROTATE_180", 6: "ROTATE_90", 7: "TRANSVERSE", 8: "ROTATE_270"}  # what each EXIF tag undoes
 
@@ -25,8 +26,8 @@ TURNS = {1: None, 3: "ROTATE_180", 6: "ROTATE_90", 7: "TRANSVERSE", 8: "ROTATE_2
 def tool(open_page):
     servers = []
 
-    def opened(data, photos=2, **settings):
-        servers.append(ClickServer(ClickSession(data, "mine.csv", photos, "tiny-birds", "cpu")))
+    def opened(data, photos=2, asking=None, **settings):
+        servers.append(ClickServer(ClickSession(data, "mine.csv", photos, "tiny-birds", "cpu", **asking or {})))
         threading.Thread(target=servers[-1].serve_forever, args=[0.01], daemon=True).start()
         page = open_page(servers[-1].address, **settings)
         expect(page.locator(".whole img")).to_be_visible()
@@ -110,6 +111,21 @@ def test_keys_boxes_and_reloads(tool, small):
     asks(page, 4)
     expect(page.locator(".pin")).to_have_count(2)
     assert rows() == before[:2] and {a for a in page.asked if not a.startswith("data:")} == {page.url}
+
+
+def test_a_proposal_is_accepted_where_it_is_shown_or_moved(tool, small):
+    page = tool(small, asking={"doubtful": 3, "options": {"names_model": tiny_clip()}})
+    ring, photo = page.locator(".proposal").bounding_box(), page.locator(".whole").bounding_box()
+    shown = [(ring[at] + ring[side] / 2 - photo[at]) / photo[side] for at, side in (("x", "width"), ("y", "height"))]
+    page.keyboard.press("Enter")
+    asks(page, 2)
+    page.mouse.click(*on_screen(page, 0.5, 0.25))
+    asks(page, 3)
+    page.get_by_role("button", name="Accept").click()
+    expect(page.get_by_role("status")).to_contain_text("Photo 2")
+    (clicked,) = (s for s in cx.load_data("images", clicks="mine.csv").samples if s.marks)
+    accepted, moved, _ = (np.divide(mark.point, clicked.size) for mark in clicked.marks)
+    assert accepted == pytest.approx(shown, abs=0.01) and moved == pytest.approx((0.5, 0.25), abs=0.01)
 
 
 def test_quick_clicks_all_count_and_the_teacher_offers_more(tool, small):

@@ -43,8 +43,8 @@ def part_of(data: Dataset, every: int, photos: int) -> Dataset:
 
 def own_pointing(data: Dataset, subject: str, centre: bool) -> Evaluation:
     """The pointing of the teacher's maps themselves, on the training photos."""
-    photos = data.split("train")
-    teacher = ClipTeacher(data, photos, Clip(Options.clip_model, choose_device(None)), Options.crop_size, 7, subject, centre)
+    photos, clip = data.split("train"), Clip(Options.clip_model, choose_device(None))
+    teacher = ClipTeacher(data, photos, clip, Options.crop_size, 7, subject, centre)
     maps = (teacher.scores([photo])[0].T.unflatten(1, (7, 7)) for photo in photos)
     peaks = [cx.Geometry(photo.size, 1).to_photo(find_peaks(own)) for photo, own in zip(photos, maps, strict=True)]
     return score_peaks([photo.class_name for photo in photos], torch.stack(peaks), photos, data)

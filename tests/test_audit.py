@@ -273,7 +273,7 @@ def test_every_method_is_audited_as_it_is_evaluated(model, birds):
     assert result.metrics["accuracy"].value == pytest.approx(plain.accuracy)
     assert set(METRICS) - set(JUDGED_METRICS) <= {*result.metrics, *result.skipped}
     assert ("c_deletion" in result.metrics) == bool(model.concepts)
-    assert ("match_rank" in result.metrics) == (model.method == "lcbm")
+    assert ("match_rank" in result.metrics) == (model.method in ("lcbm", "focused"))
     if math.isnan(plain.pointing):
         assert "pointing" in result.skipped
     else:

@@ -70,7 +70,7 @@ def leave_one_class():
         (lambda: os.truncate(Path("images", PHOTO), 4000), [], [PHOTO, "truncated"]),
         (append("clicks.csv", f"{PHOTO},beak,241,5"), [], ["clicks.csv, row 32", "outside", "240 x 192"]),
         (append("clicks.csv", "train/dodo.jpg,beak,5,5"), [], ["clicks.csv, row 32", "no photo 'train/dodo.jpg'"]),
-        (append("concepts.csv", ",pink leg,leg"), [], ["'pink leg'", "'leg'", "nobody clicked", "Mark it"]),
+        (append("concepts.csv", ",pink leg,leg"), ["--teacher", "clicks"], ["'pink leg'", "nobody clicked", "Mark it"]),
         (lambda: Path("concepts.csv").write_text("concept\nred"), [], ["part column"]),
         (lambda: Path("concepts.csv").unlink(), [], ["concepts.csv", "Check the path"]),
         (append("concepts.csv", ",pink beak,baek"), [], ["concepts.csv, row", "'baek'", "Did you mean 'beak'"]),

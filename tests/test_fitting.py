@@ -143,12 +143,12 @@ def test_a_loss_that_is_not_finite_stops_the_fit(small):
 @pytest.mark.parametrize(
     ("clicks", "method", "teacher", "expected"),
     [
-        (None, None, None, ("lcbm", "clip")),
+        (None, None, None, ("focused", "names")),
         ("clicks.csv", None, None, ("focused", "clicks")),
         ("truth/points.csv", None, None, ("focused", "annotations")),
         ("clicks.csv", "lcbm", None, ("lcbm", "clicks")),
         ("clicks.csv", None, "clip", ("lcbm", "clip")),
-        (None, "focused", None, ("focused", "clip")),
+        (None, "focused", None, ("focused", "names")),
     ],
 )
 def test_what_the_user_has_decides(bird_folder, clicks, method, teacher, expected):

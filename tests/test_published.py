@@ -5,6 +5,7 @@ import gzip
 import pickle
 import shutil
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from PIL import Image
 from scipy.io import loadmat, savemat
 
 import concept_xai as cx
+from concept_xai.data.tables import english_name
 from concept_xai.datasets.mock_datasets import write_mock_datasets
 
 SHARED = Path(__file__).parents[2] / "shared/data"
@@ -228,4 +230,4 @@ def test_the_real_samples():
     ours, given = (
         cx.load_data("cub50", concepts=folder / "concepts.csv") for folder in (Path("cub50"), SHARED / "cub50")
     )
-    assert set(ours.concepts) == set(given.concepts)
+    assert set(ours.concepts) == {replace(c, name=english_name(c.name)) for c in given.concepts}

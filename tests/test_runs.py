@@ -82,7 +82,8 @@ def test_a_cut_off_run_is_refused(run, name):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [('"concept_xai_format": 4', '"concept_xai_format": 99'), ('"version": 2', '"version": 99')]
+    ("old", "new"),
+    [(f'"concept_xai_format": {runs.RUN_FORMAT}', '"concept_xai_format": 99'), ('"version": 2', '"version": 99')],
 )
 def test_a_newer_run_is_refused(run, old, new):
     (run / "config.json").write_text((run / "config.json").read_text().replace(old, new))

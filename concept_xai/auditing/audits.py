@@ -134,7 +134,7 @@ class Audit(AuditResults):
 
 # %% ../../nbs/auditing/16_audits.ipynb #02694f6d
 _SQUARE = 48  # what an edit covers around a point, unless the user says otherwise
-_PROTOTYPES = "needs a model with the method prototype_similarity, such as LCBM"
+_PROTOTYPES = "needs a model with the method prototype_similarity, such as lcbm or focused"
 
 
 def _noted(measures: Iterator[Measure], note: str) -> Iterator[Measure]:

@@ -3,7 +3,8 @@
     python benchmarks/names.py FOLDER [fit] [words] [clicks] [lcbm] [teacher] [models] [cost]
 
 FOLDER holds CUB_200_2011/, concepts.csv and clicks-20.csv. `fit`, `words`, `clicks` and `lcbm` score models on the test
-photos. `teacher` and `models` score the teacher itself on training photos that its dense model did not see.
+photos. `teacher` and `models` score the teacher itself on the training photos that its dense model did not see, or on
+all where it saw all.
 """
 
 import argparse
@@ -97,7 +98,7 @@ def own_pointing(data: Dataset, judged: Dataset, model: str = Options.names_mode
     source = cached_features(load_backbone(DEFAULT_BACKBONE).to(device), training)
     finder = PartFinder(data, training, source, DenseClip(model, device), subject, Options.names_photos)
     seen = {photo.name for photo in spread_over_classes(training, Options.names_photos)}
-    photos = [photo for photo in training if photo.name not in seen]
+    photos = [photo for photo in training if photo.name not in seen] or training
     points = torch.cat([finder.locate(source(batch).grid)[0][:, finder.target_of] for batch in batches(photos, 32)])
     peaks = torch.stack([photo.frame.to_photo(own) for photo, own in zip(photos, points, strict=True)])
     return score_peaks([photo.class_name for photo in photos], peaks, photos, judged)

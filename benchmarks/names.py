@@ -36,7 +36,7 @@ from concept_xai.utils.devices import choose_device
 
 TWO_WORDS = {"beak": "bill", "breast": "chest"}
 MANY_WORDS = TWO_WORDS | {"belly": "abdomen", "crown": "cap", "nape": "hindneck", "leg": "foot", "back": "mantle"}
-MODELS = (Options.names_model, "hf-hub:timm/ViT-B-16-SigLIP2", Options.clip_model)
+MODELS = (Options.names_model, Options.clip_model)
 
 
 def reworded(data: Dataset, words: Mapping[str, str]) -> Dataset:

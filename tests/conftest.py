@@ -10,6 +10,7 @@ from hypothesis import settings
 import concept_xai as cx
 from concept_xai.cli.parser import main
 from concept_xai.core.sparse_head import ElasticNet
+from concept_xai.datasets.leaves_and_cells import cells_folder, leaves_folder
 from concept_xai.datasets.synthetic_dataset import example_birds, write_birds
 from concept_xai.methods.registry import METHODS
 from concept_xai.teachers.tiny_clip import tiny_clip
@@ -94,6 +95,23 @@ def model(request, birds):
 @pytest.fixture(scope="session")
 def focused(birds):
     return _briefly("focused", birds)
+
+
+@pytest.fixture(scope="session")
+def leaf_model():
+    tables = {name: leaves_folder() / f"{name}.csv" for name in ("concepts", "clicks", "labels")}
+    data = cx.load_data(leaves_folder() / "images", **tables)
+    return cx.fit(data, backbone="tiny-birds", options={"validation": 0, "batch_size": 12, "epochs": 30})
+
+
+@pytest.fixture(scope="session")
+def cells():
+    return cx.load_data(cells_folder() / "images", labels=cells_folder() / "attributes.csv")
+
+
+@pytest.fixture(scope="session")
+def cell_model(cells):
+    return cx.fit(cells, backbone="tiny-birds", options={"validation": 0})
 
 
 @pytest.fixture(scope="session")

@@ -12,12 +12,14 @@ from torch import nn
 
 import concept_xai as cx
 from concept_xai.auditing.faulty_models import FAULTY_READERS, faulty_model, tile_dataset
-from concept_xai.auditing.measures import JUDGED_METRICS, METRICS
+from concept_xai.auditing.measures import JUDGED_METRICS, METRIC_SECTIONS, METRICS
 from concept_xai.backbones.backbone import Backbone
 from concept_xai.data.dataset import Concept, Mark
 from concept_xai.datasets.birds import BIRD_CONCEPTS, Bird
 from concept_xai.datasets.synthetic_dataset import make_species
 from concept_xai.training.evaluation import evaluate
+
+USUAL_METRICS = set(METRICS) - {*JUDGED_METRICS, *METRIC_SECTIONS["Attributes"], *METRIC_SECTIONS["Findings"]}
 
 QUICK = {"sample": 0, "training_sample": 0}
 
@@ -68,7 +70,7 @@ def test_faulty_models_get_their_verdict(name, faults, words):
 @pytest.mark.parametrize("name", FAULTY_READERS)
 def test_every_figure_is_a_number_inside_its_interval_or_is_listed(name):
     record = json.loads(json.dumps(audited(name).record(), allow_nan=False))
-    assert set(METRICS) - set(JUDGED_METRICS) == {*record["metrics"], *record["skipped"]} - {"black_box"}
+    assert {*record["metrics"], *record["skipped"]} - {"black_box"} == USUAL_METRICS
     assert not set(record["metrics"]) & set(record["skipped"])
     assert all(need.startswith("needs ") for need in record["skipped"].values())
     for metric in record["metrics"].values():
@@ -271,7 +273,7 @@ def test_every_method_is_audited_as_it_is_evaluated(model, birds):
     few = replace(birds, samples=(*birds.split("train"), *birds.split("test")[::5]))
     result, plain = cx.audit(model, few, sample=2, training_sample=0, square=48), evaluate(model, few)
     assert result.metrics["accuracy"].value == pytest.approx(plain.accuracy)
-    assert set(METRICS) - set(JUDGED_METRICS) <= {*result.metrics, *result.skipped}
+    assert {*result.metrics, *result.skipped} >= USUAL_METRICS
     assert ("c_deletion" in result.metrics) == bool(model.concepts)
     assert ("match_rank" in result.metrics) == (model.method in ("lcbm", "focused"))
     if math.isnan(plain.pointing):

@@ -93,8 +93,20 @@ def test_a_moved_run_gives_the_same_outputs_without_the_cache(model, photos, tmp
 
 def test_records_follow_the_contract(model, photos):
     for record in json.loads(json.dumps(model.explain(photos).records(), allow_nan=False)):
-        assert list(record) == ["image", "prediction", "probability", "logit", "bias", "residual", "concepts"]
-        assert all(list(c) == ["name", "part", "score", "presence", "contribution", "peak"] for c in record["concepts"])
+        assert list(record) == [
+            "image",
+            "prediction",
+            "probability",
+            "logit",
+            "bias",
+            "residual",
+            "unfamiliar",
+            "concepts",
+        ]
+        assert all(
+            list(c) == ["name", "part", "score", "presence", "contribution", "peak", "regions"]
+            for c in record["concepts"]
+        )
         assert sorted(concept["name"] for concept in record["concepts"]) == sorted(model.concepts)
         shares = [concept["contribution"] for concept in record["concepts"]]
         assert shares == sorted(shares, reverse=True)

@@ -38,6 +38,7 @@ def test_a_stored_run_still_gives_what_it_gave(name):
     assert record["logit"] == pytest.approx(expected["logit"], abs=1e-3)
     for now, then in zip(*(sorted(r["concepts"], key=lambda c: c["name"]) for r in (record, expected)), strict=True):
         assert now.pop("peak") == pytest.approx(then.pop("peak"), abs=3)
+        assert len(now.pop("regions")) == len(then.pop("regions", []))
         assert now == pytest.approx(then, abs=1e-3)
 
 

@@ -43,7 +43,7 @@ def whole(wide):
 
 
 def test_the_centre_square_says_what_it_loses(wide, capsys):
-    cx.fit(wide, backbone="tiny-birds", epochs=1)
+    cx.fit(wide, backbone="tiny-birds", epochs=1, view="centre")
     output, errors = capsys.readouterr()
     assert "without 60% of an average photo" in output and "marks lie outside the centre square" in errors
 

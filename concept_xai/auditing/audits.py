@@ -26,6 +26,7 @@ from concept_xai.auditing.edit_checks import (
 )
 from .eval_set import EvalSet, make_eval_set
 from .judge_checks import check_judge, check_judged, run_judge
+from .kind_checks import check_attributes, check_findings
 from concept_xai.auditing.map_checks import (
     MapPairs,
     check_areas,
@@ -34,7 +35,7 @@ from concept_xai.auditing.map_checks import (
     check_prototypes,
     check_sweep,
 )
-from .measures import JUDGED_METRICS, METRIC_SECTIONS, METRICS, Measure
+from .measures import METRIC_SECTIONS, METRICS, Measure
 from .page import audit_page, plot_curves, plot_metrics
 from .predictions import Predictions, collect_predictions, collect_training_predictions, has_hook
 from concept_xai.auditing.results import (
@@ -46,11 +47,13 @@ from concept_xai.auditing.results import (
     split_by_column,
     tabulate,
 )
-from .text import audit_markdown, audit_text
+from .text import audit_csv, audit_latex, audit_markdown, audit_text
 from .verdict import VerdictItem, make_verdict
 from ..core.explanation import Explainer
 from ..data.dataset import Dataset, check_data
+from ..data.findings import finding_parts
 from ..language.judging import Judge, Judgement
+from ..metrics.attributes import attributes_of
 from ..metrics.bootstrap import PairedDifference, paired_tests
 from ..metrics.concepts import top_concepts
 from ..utils.console import progress
@@ -90,6 +93,7 @@ class Audit(AuditResults):
             "metrics": {name: metric.record() for name, metric in self.metrics.items()},
             "skipped": dict(self.skipped),
             **{"curves": curves, "classes": _records(self.classes), "concepts": _records(self.concepts)},
+            "attributes": _records(self.attributes),
             "by": {column: _records(table) for column, table in self.by.items()},
             "verdict": [item._asdict() for item in self.verdict],
         }
@@ -107,6 +111,14 @@ class Audit(AuditResults):
 
     def markdown(self) -> str:
         return audit_markdown(self, self.verdict)
+
+    def csv(self) -> str:
+        "A row for each figure, overall and by attribute, with its interval and a column for each control."
+        return audit_csv(self)
+
+    def latex(self) -> str:
+        "The same figures, as a `tabular` for each section."
+        return audit_latex(self)
 
     def plot(self) -> Figure:
         "The main figures, each beside its controls."
@@ -159,6 +171,8 @@ def _measures(
     yield from check_head(eval_set, predictions, training, seed)
     yield from check_top_concepts(eval_set, predictions, top)
     yield from check_concepts(eval_set, predictions)
+    yield from check_attributes(eval_set, predictions)
+    yield from check_findings(eval_set, predictions)
     ranking = predictions.scores if settings.get("pairs") == "score" else predictions.contributions
     narrowed, chosen, note = eval_set, pairs, ""
     if "pairs" in settings:
@@ -201,9 +215,13 @@ def _skipped(
         (not eval_set.data.concepts, about_concepts, "needs a model with concepts"),
     ):
         needs |= dict.fromkeys(names if lacking else (), need)
-    skipped = {
-        name: need for name, need in needs.items() if name not in metrics and (judged or name not in JUDGED_METRICS)
+    applies = {
+        "Attributes": attributes_of(eval_set.data),
+        "Findings": finding_parts(eval_set.data),
+        "Model-labelled": judged,
     }
+    beside_the_point = {name for title, wanted in applies.items() if not wanted for name in METRIC_SECTIONS[title]}
+    skipped = {name: need for name, need in needs.items() if name not in metrics and name not in beside_the_point}
     if "black_box" not in metrics["accuracy"].controls:
         embed = "" if predictions.embedding.numel() else "the method embed, and "
         skipped["black_box"] = f"needs {embed}training photos of every class, within --training-sample"
@@ -278,7 +296,9 @@ def audit(
     judgement = run_judge(judge, eval_set, predictions, top, seed) if judge else None
     measures = list(_measures(model, eval_set, predictions, recorded, judgement))
     metrics = _scalar_metrics(measures, groups, seed)
-    of_classes, of_concepts = ([m for m in measures if m.over == over] for over in ("classes", "concepts"))
+    of_classes, of_concepts, of_attributes = (
+        [m for m in measures if m.over == over] for over in ("classes", "concepts", "attributes")
+    )
     return Audit(
         photos=len(eval_set.photos),
         groups=len(groups.unique()),
@@ -290,6 +310,7 @@ def audit(
         curves=_curves(measures, groups, seed),
         classes=tabulate(of_classes, eval_set.data.classes, groups, seed, first=("recall", "auroc")),
         concepts=tabulate(of_concepts, concepts, groups, seed, first=("pointing", "concept_auroc")),
+        attributes=tabulate(of_attributes, attributes_of(eval_set.data), groups, seed, first=("attribute_f1",)),
         by={
             column: {
                 value: _scalar_metrics(measures, groups, seed, rows)

@@ -7,13 +7,10 @@ __all__ = ['majority_logits', 'check_classes', 'check_clusters', 'check_removal'
 
 # %% ../../nbs/auditing/07_class_checks.ipynb #656b285a
 import logging
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 
 import torch
 import torch.nn.functional as F
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from .eval_set import EvalSet
@@ -21,6 +18,7 @@ from .measures import Measure, macro_average, split_controls
 from .predictions import Predictions, TrainingPredictions
 from ..backbones.normalisation import Standardise
 from ..core.explanation import count_concepts, has_vector_concepts
+from ..core.logistic_head import fit_logistic_head
 from ..core.sparse_head import fit_sparse_head
 from ..data.tables import normalise_name
 from ..metrics.bootstrap import Statistic, ratio
@@ -70,12 +68,7 @@ def _baseline_inputs(
 
 
 def _dense_logits(seen: Tensor, new: Tensor, classes: Tensor, count: int) -> Tensor:
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        probe = LogisticRegression(max_iter=300).fit(seen.numpy(), classes.numpy())
-    probabilities = torch.from_numpy(probe.predict_proba(new.double().numpy()))
-    return (
-        probabilities.new_zeros(len(new), count).index_copy(1, classes.unique(), probabilities).clamp_min(1e-12).log()
-    )
+    return F.linear(new, *fit_logistic_head(seen, classes, count)).double().log_softmax(dim=1).clamp_min(-27.6)
 
 
 def _sparse_logits(seen: Tensor, new: Tensor, classes: Tensor, count: int) -> Tensor:

@@ -43,10 +43,12 @@ class ImageEditor:
 
     @property
     def size(self) -> int:
-        return self.eval_set.example.geometry[0].view_size
+        "Views are edited as squares of this side."
+        return max(self.eval_set.example.geometry[0].extent)
 
     def explain(self, views: Sequence[Image.Image]) -> Explanation:
-        return explain_checked(self.model, views)
+        geometry = self.eval_set.example.geometry[0]
+        return explain_checked(self.model, [view.resize(geometry.extent) for view in views])
 
     def marked(self) -> Tensor:
         "Whether each concept's part is in view, (photos, concepts)."
@@ -133,7 +135,8 @@ def check_counterfactuals(editor: ImageEditor) -> Iterator[Measure]:
     if not (columns and editor.sample and set(data.classes) <= set(make_species())):
         return
     triples = counterfactual_birds(editor.sample, editor.seed)
-    found = (editor.explain([bird.draw().image for bird in triple]) for triple in progress(triples, "Redrawing birds"))
+    drawn = ([bird.draw().image for bird in triple] for triple in progress(triples, "Redrawing birds"))
+    found = (explain_checked(editor.model, images) for images in drawn)
     before, after, other = torch.stack([explanation.presence[:, columns] for explanation in found], dim=1)
     changes = concept_changes(triples, [data.concepts[k].name for k in columns])
     for name, metric, control, baseline in (

@@ -16,6 +16,7 @@ from torch import Tensor
 from ..core.explanation import Explainer, Explanation
 from ..core.model import Provenance
 from ..data.dataset import Concept, Dataset, Mark, Sample
+from ..data.findings import with_findings
 from ..data.images import Photo
 from ..data.marks import marks_in_view
 from ..data.tables import english_name, normalise_name
@@ -68,7 +69,10 @@ def _concepts(model: object, example: Explanation, data: Dataset, classes: dict[
         given = replace(given, classes=given.classes and tuple(classes.get(c, c) for c in given.classes))
         first, second = (own, given) if data.bundled_concepts else (given, own)
         owners = second.classes if first.classes is None else first.classes
-        yield Concept(name, first.part or second.part, owners, switched_off=own.switched_off)
+        finding, attribute = own.finding if given.finding is None else given.finding, own.attribute or given.attribute
+        yield Concept(
+            name, first.part or second.part, owners, switched_off=own.switched_off, finding=finding, attribute=attribute
+        )
 
 
 def align_to_model(model: object, example: Explanation, data: Dataset) -> Dataset:
@@ -111,6 +115,11 @@ class EvalSet:
         "(photos,)"
         return self.data.class_indices(self.photos)
 
+    @property
+    def cells(self) -> tuple[int, int]:
+        "The model's (rows, columns)."
+        return self.example.attention.shape[2], self.example.attention.shape[3]
+
     @cached_property
     def groups(self) -> Tensor:
         "(photos,)"
@@ -145,7 +154,7 @@ class EvalSet:
 
     @cached_property
     def _without_table(self) -> Dataset:
-        return replace(self.data, concepts=tuple(Concept(concept.name) for concept in self.data.concepts))
+        return self.data.without_table()
 
 # %% ../../nbs/auditing/01_eval_set.ipynb #1ae65f7d
 def explain_checked(model: Explainer, images: Sequence[Photo]) -> Explanation:
@@ -175,5 +184,7 @@ def make_eval_set(model: Explainer, data: Dataset) -> EvalSet:
     "Raises `InputError` if the model or the data cannot be audited."
     example = explain_checked(model, [choose_photos(model, data)[0][0].path])
     data = _without_unknown_classes(data, example.classes)
-    data = align_to_model(model, example, data).with_view("whole" if example.geometry[0].whole else "centre")
+    geometry = example.geometry[0]
+    data = align_to_model(model, example, data).with_view("whole" if geometry.whole else "centre", geometry.aspect)
+    data = with_findings(data, data.samples)
     return EvalSet(example, data, *choose_photos(model, data))

@@ -68,7 +68,7 @@ class MapPairs:
             peaks = with_control_peaks(predictions.peak[:, columns], eval_set.photos, data)
             self.hits[..., columns], self.scored[:, columns] = pointing_hits(peaks, eval_set.photos, data)
         self.scored &= expected
-        self.held, self.cells = self.scored & predictions.held[:, None], eval_set.example.attention.shape[-1]
+        self.held, self.cells = self.scored & predictions.held[:, None], eval_set.cells
         self.other_slot, self.other_concept = torch.arange(len(predictions.attention)), torch.arange(len(concepts))
         if swap_axis(data):
             self.other_concept[columns] = torch.tensor(columns)[swap_permutation(len(columns))]
@@ -190,7 +190,7 @@ def check_peaks(eval_set: EvalSet, predictions: Predictions, k: int, square: int
 def check_sweep(eval_set: EvalSet, predictions: Predictions) -> Iterator[Measure]:
     if not predictions.activity.numel():
         return
-    cells, active = eval_set.example.attention.shape[-1], active_patches(predictions.activity)
+    cells, active = eval_set.cells, active_patches(predictions.activity)
     area = active.float().mean(dim=2)  # (photos, thresholds)
     central = centre_ranks(cells).flatten() < active.sum(dim=2, keepdim=True)
     (covered, by_centre), points = torch.zeros(2, *area.shape), torch.zeros(len(area), 1)

@@ -74,6 +74,18 @@ METRIC_SECTIONS["Concepts"] = {
     ),
     "fine_accuracy": MetricInfo("Fine accuracy", "needs --labels that give each photo exactly one of the concepts"),
 }
+_WIDE = "needs --labels with a column for each attribute"
+METRIC_SECTIONS["Attributes"] = {
+    "attribute_accuracy": MetricInfo("Attribute accuracy", _WIDE),
+    "attribute_f1": MetricInfo("Macro F1", _WIDE),
+    "atypical": MetricInfo("Right on atypical labels", f"{_WIDE}, some of which differ from their class's usual value"),
+}
+_FINDINGS = "needs findings, and --clicks or --regions that mark all of them on some test photos"
+METRIC_SECTIONS["Findings"] = {
+    "findings_shown": MetricInfo("Findings that are shown", _FINDINGS),
+    "regions_real": MetricInfo("Regions that are real", f"{_FINDINGS}, and a model that shows some"),
+    "regions_area": MetricInfo("Area under the regions' boxes", _FINDINGS, better=""),
+}
 METRIC_SECTIONS["Maps"] = {
     "pointing": MetricInfo("Pointing", _MARKS),
     "mask_area": MetricInfo("Mask area", _MARKS, better=""),
@@ -136,7 +148,7 @@ class Measure:
     controls: Mapping[str, Statistic] = field(default_factory=dict)
     used: Tensor | None = None  # (photos,) or (photos, columns): what counts towards n; by default all photos
     note: str = ""
-    over: Literal["", "classes", "concepts", "steps"] = ""
+    over: Literal["", "classes", "concepts", "attributes", "steps"] = ""
     steps: Sequence[float] = ()
     divisible: bool = True  # it can be computed for some of the photos
     units: int = 0  # it is about so many pictures of its own, and not about the photos

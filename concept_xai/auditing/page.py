@@ -18,6 +18,7 @@ from .results import AuditResults, Metric
 from concept_xai.auditing.text import (
     CONCEPT_METRICS,
     HEADLINE_METRICS,
+    attribute_grid,
     audit_summary,
     breakdown,
     format_interval,
@@ -88,6 +89,7 @@ def audit_page(found: AuditResults, verdict: Sequence[VerdictItem]) -> str:
     }
     grids = [
         *((f"By {column}", breakdown(table, column, HEADLINE_METRICS)) for column, table in found.by.items()),
+        ("By attribute, worst first", attribute_grid(found.attributes)),
         ("By concept, worst first", breakdown(found.concepts, "Concept", CONCEPT_METRICS)),
         ("By class, worst first", breakdown(found.classes, "Class", ("recall", "auroc"))),
     ]
@@ -102,6 +104,9 @@ _DRAWN = (
     "accuracy",
     "accuracy_at_5",
     "concept_auroc",
+    "attribute_f1",
+    "findings_shown",
+    "regions_real",
     "pointing",
     "inclusion",
     "background_accuracy",

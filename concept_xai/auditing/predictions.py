@@ -7,7 +7,7 @@ __all__ = ['has_hook', 'Predictions', 'seeded_sample', 'collect_predictions', 'T
            'collect_training_predictions']
 
 # %% ../../nbs/auditing/05_predictions.ipynb #56e2946a
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -25,7 +25,9 @@ from concept_xai.core.explanation import (
     patch_activity,
 )
 from ..core.model import Model, eval_mode, explain_features
-from ..data.dataset import Sample
+from ..core.regions import find_regions
+from ..data.dataset import Box, Sample
+from ..data.findings import finding_parts
 from ..metrics.interventions import rank_fractions, removal_curves
 from ..utils.console import batches, progress
 from ..utils.errors import InputError
@@ -95,6 +97,18 @@ def _removals(explanation: Explanation, classes: Tensor, rng: torch.Generator) -
     return {"deletion": torch.stack(deletion, 1), "insertion": torch.stack(insertion, 1), "error": error.amax(dim=1)}
 
 # %% ../../nbs/auditing/05_predictions.ipynb #c578c305
+def _region_boxes(one: Explanation, eval_set: EvalSet) -> dict[str, Tensor]:
+    "For a model that has no regions, those are what its pictures outline of the findings that it takes for present."
+    geometry, boxes = one.geometry[0], {part: list[Box]() for part in finding_parts(eval_set.data)}
+    for k, concept in enumerate(eval_set.data.concepts if boxes else ()):
+        if concept.finding and concept.part and one.has_map[k]:
+            regions, attention = one.regions[0][k], one.attention[0, k].nan_to_num()
+            if not (one.findings and one.findings[k]) and one.presence[0, k] > 0.5:
+                regions = find_regions(attention / attention.max().clamp_min(1e-30), geometry, level=0.25)
+            boxes[concept.part] += [region.box for region in regions]
+    return {part: torch.tensor(own).view(-1, 4) / torch.tensor(geometry.photo_size * 2) for part, own in boxes.items()}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Predictions:
     "A model's outputs on the photos of an `EvalSet`."
@@ -115,6 +129,7 @@ class Predictions:
     held: Tensor  # (photos,): those whose maps follow
     attention: Tensor  # (held, concepts, rows, columns)
     similarity: Tensor
+    boxes: Sequence[Mapping[str, Tensor]] = ()  # of each photo's regions by part, (regions, 4), from 0 to 1
 
     @property
     def adds_up(self) -> bool:
@@ -153,6 +168,8 @@ def collect_predictions(model: Explainer, eval_set: EvalSet, seed: int = 0) -> P
     held = seeded_sample(marked, 2**27 // max(example.attention.numel(), 1), seed)
     size = min(32, 2**23 // max(len(example.concepts) * len(example.classes), 1) + 1)
 
+    boxes = list[dict[str, Tensor]]()
+
     def pieces() -> Iterator[dict[str, Tensor]]:
         found = _read(model, eval_set.photos, size, "Auditing")
         for (one, embedding, similarity), classes, kept in zip(
@@ -160,6 +177,7 @@ def collect_predictions(model: Explainer, eval_set: EvalSet, seed: int = 0) -> P
         ):
             _check_numbers(one)
             attention = one.attention.nan_to_num()
+            boxes.extend(_region_boxes(one[index], eval_set) for index in range(len(one)))
             yield {name: getattr(one, name) for name in ("logits", "scores", "presence", "peak", "unplaced")}
             yield {"contributions": one.contributions(), "bypass": decision_shares(one)[:, -1]}
             yield {
@@ -171,7 +189,7 @@ def collect_predictions(model: Explainer, eval_set: EvalSet, seed: int = 0) -> P
             yield _removals(one, classes, rng)
 
     lengths = dict.fromkeys(("attention", "similarity"), int(held.sum()))
-    return Predictions(held=held, **_joined(pieces(), lengths, len(eval_set.photos)))
+    return Predictions(held=held, boxes=boxes, **_joined(pieces(), lengths, len(eval_set.photos)))
 
 # %% ../../nbs/auditing/05_predictions.ipynb #5a5f7fbc
 class TrainingPredictions(NamedTuple):

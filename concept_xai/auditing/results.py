@@ -8,7 +8,7 @@ __all__ = ['MetricTable', 'json_number', 'Metric', 'bootstrap_measure', 'split_b
 # %% ../../nbs/auditing/12_results.ipynb #36351a8f
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -125,6 +125,7 @@ class AuditResults:
     curves: Mapping[str, Mapping[float, Metric]]
     classes: MetricTable  # worst first
     concepts: MetricTable  # worst first
+    attributes: MetricTable = field(default_factory=dict)  # worst first
     by: Mapping[str, MetricTable]  # for each column
 
 

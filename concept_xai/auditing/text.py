@@ -4,20 +4,23 @@
 
 # %% auto #0
 __all__ = ['HEADLINE_METRICS', 'CONCEPT_METRICS', 'format_value', 'format_interval', 'metric_title', 'format_controls',
-           'audit_summary', 'missing_inputs', 'breakdown', 'audit_text', 'audit_markdown']
+           'audit_summary', 'missing_inputs', 'breakdown', 'attribute_grid', 'audit_text', 'audit_csv', 'audit_latex',
+           'audit_markdown']
 
 # %% ../../nbs/auditing/14_text.ipynb #6ae631eb
 import math
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from .measures import METRIC_SECTIONS, METRICS
-from .results import AuditResults, Metric, MetricTable
+from .results import AuditResults, Metric, MetricTable, json_number
 from .verdict import VerdictItem
+from ..data.tables import to_csv
+from ..metrics.attributes import ATTRIBUTE_METRICS
 from ..metrics.bootstrap import Estimate
-from ..utils.text import aligned_lines, escape_markdown, markdown_table
+from ..utils.text import aligned_lines, escape_markdown, latex_table, markdown_table
 
 # %% ../../nbs/auditing/14_text.ipynb #3788d1fe
 def format_value(value: float, name: str) -> str:
@@ -78,6 +81,18 @@ def breakdown(table: MetricTable, label: str, names: Sequence[str], most: int | 
     return [[label, *("Recall (%)" if name == "recall" else metric_title(name) for name in names)], *body]
 
 
+def attribute_grid(table: MetricTable) -> _Grid:
+    "Each attribute's figures, each beside that of its class's usual value."
+
+    def cell(row: Mapping[str, Metric], name: str) -> str:
+        if (metric := row.get(name)) is None:
+            return ""
+        return f"{format_value(metric.value, name)} ({format_controls(metric, name)}; n={metric.n})"
+
+    body = [[key, *(cell(row, name) for name in ATTRIBUTE_METRICS)] for key, row in table.items()]
+    return [["Attribute", *map(metric_title, ATTRIBUTE_METRICS)], *body]
+
+
 def _grids(found: AuditResults) -> Iterator[tuple[_Grid, list[str]]]:
     "Each table, with the notes that go under it."
     for section, kinds in METRIC_SECTIONS.items():
@@ -91,6 +106,8 @@ def _grids(found: AuditResults) -> Iterator[tuple[_Grid, list[str]]]:
         if rows:
             lines_below = [f"{'; '.join(names)}: {note}." for note, names in notes.items() if note]
             yield [[section, "Value", "Interval", "Photos", "Controls"], *rows], lines_below
+    if found.attributes:
+        yield attribute_grid(found.attributes), []
     for table, label, names in (
         (found.classes, "Worst classes", ("recall", "auroc")),
         (found.concepts, "Worst concepts", ("pointing", "concept_auroc")),
@@ -114,6 +131,24 @@ def audit_text(found: AuditResults, verdict: Sequence[VerdictItem]) -> str:
         blocks.append("\n".join(["Not measured", *(_wrapped(f"- {need}") for need in missing_inputs(found))]))
     lines_below = (_wrapped(f"{item.trust:<8} {item.text}", 9) for item in verdict)
     return "\n\n".join([*blocks, "\n".join(["Can it be trusted?", *lines_below])])
+
+
+def audit_csv(found: AuditResults) -> str:
+    rows = [(key, name, m) for key, row in {"": found.metrics, **found.attributes}.items() for name, m in row.items()]
+    controls = list(dict.fromkeys(key for *_, metric in rows for key in metric.controls))
+
+    def cells(metric: Metric) -> Iterator[object]:
+        beside = (metric.controls[key].value if key in metric.controls else math.nan for key in controls)
+        yield from (json_number(value) for value in (metric.value, metric.low, metric.high))
+        yield from (metric.n, *map(json_number, beside))
+
+    header = ["attribute", "metric", "value", "low", "high", "n", *controls]
+    return to_csv(header, ([key, name, *cells(metric)] for key, name, metric in rows))
+
+
+def audit_latex(found: AuditResults) -> str:
+    tables = (latex_table(grid, "l" * len(grid[0])) for grid, _ in _grids(found))
+    return "{\\scriptsize\\noindent\n" + "\n\\par\\medskip\\noindent\n".join(tables) + "\n\\par}\n"
 
 
 def audit_markdown(found: AuditResults, verdict: Sequence[VerdictItem]) -> str:

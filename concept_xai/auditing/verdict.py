@@ -123,6 +123,8 @@ def _maps(found: AuditResults, reliable: _Metrics) -> _Outcome:
     text = f"A map peaks on its part {pointing.value:.0f}% of the time; no control passes {math.ceil(best)}%."
     weak = [name for name, row in found.concepts.items() if "pointing" in _reliable(row) and row["pointing"].high < 50]
     text += f" {len(weak)} of the concepts mostly miss, {weak[0]!r} the most." if weak else ""
+    if (shown := reliable.get("findings_shown")) and shown.value < 50:
+        return "partly", f"{text} But they leave out most places of a finding."
     return "yes" if pointing.value >= 75 else "partly", text
 
 
@@ -167,6 +169,41 @@ def _background(found: AuditResults, reliable: _Metrics) -> _Outcome:
     return "partly", f"It reads some of the class from the background{unsure}: {figures}. {off_object}".strip()
 
 
+def _findings(found: AuditResults, reliable: _Metrics) -> _Outcome:
+    if "findings_shown" not in reliable:
+        return _unknown(found, "findings_shown", "Whether it shows every place of a finding")
+    shown, real, area = reliable["findings_shown"], reliable.get("regions_real"), reliable["regions_area"].value
+    if not (real and shown.beats("swapped")):
+        figures = f"{shown.value:.0f}% against {shown.controls['swapped'].value:.0f}%"
+        return "no", f"Its regions show the findings no better than another photo's regions would ({figures})."
+    text = f"It shows {shown.value:.0f}% of the marked findings, and {real.value:.0f}% of its regions hold one"
+    text += f"; their boxes cover {area:.1f}% of a photo."
+    lowest, wide = min(shown.value, real.value), shown.controls["swapped"].value > shown.value / 2
+    return "no" if lowest < 50 else "partly" if lowest < 75 or wide else "yes", text
+
+
+def _attributes(found: AuditResults, reliable: _Metrics) -> _Outcome:
+    if "attribute_f1" not in reliable:
+        return _unknown(found, "attribute_f1", "Whether it reads the attributes from the photo")
+    f1, atypical, (worst, row) = (
+        reliable["attribute_f1"],
+        reliable.get("atypical"),
+        next(iter(found.attributes.items())),
+    )
+    usual = f1.controls["usual_value"].value
+    text = f"The attributes' macro F1 is {f1.value:.0f}%, and each class's usual values give {usual:.0f}%."
+    text += f" The worst is {worst!r}, at {row['attribute_f1'].value:.0f}%."
+    if not atypical:
+        return (
+            "unknown",
+            f"{text} Too few labels differ from their class's usual value to tell whether it reads the photo.",
+        )
+    text += f" It is right on {atypical.value:.0f}% of the labels that are atypical for their class."
+    if not atypical.beats("classmate"):
+        return "no", f"{text} Its answers for another photo of the class would do as well."
+    return "yes" if f1.beats("usual_value") and atypical.value >= 75 else "partly", text
+
+
 def _redrawing(reliable: _Metrics) -> _Outcome:
     flip, hold = reliable["counterfactual_flip"], reliable["counterfactual_hold"]
     figures = f"{flip.value:.0f}% of the changed concepts flip and {hold.value:.0f}% of the others hold"
@@ -209,6 +246,8 @@ def _gaps(found: AuditResults, column: str) -> _Outcome:
 def make_verdict(found: AuditResults) -> Iterator[VerdictItem]:
     reliable = _reliable(found.metrics)
     topics = {"classes": _classes, "confidence": _confidence, "decision": _decision, "concepts": _concepts}
+    kinds = {"attributes": ("attribute_f1", _attributes), "findings": ("findings_shown", _findings)}
+    topics |= {topic: judge for topic, (name, judge) in kinds.items() if name in found.metrics or name in found.skipped}
     for topic, judge in (topics | {"maps": _maps, "parts": _parts, "background": _background}).items():
         yield VerdictItem(topic, *judge(found, reliable))
     if {"counterfactual_flip", "counterfactual_hold"} <= set(reliable):

@@ -18,7 +18,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from ..data.geometry import Geometry
+from ..data.geometry import Cells, Geometry
 from ..data.images import to_pixels
 from ..utils.errors import InputError, first_line
 from ..utils.moved import keeps_old_names
@@ -31,16 +31,19 @@ class Features(NamedTuple):
     token: Tensor  # (batch, width), for the whole image
 
 
-def as_features(output: Tensor, extra_tokens: int | None = None, channels_last: bool = False) -> Features:
-    "Arrange a network's output, in any of the three shapes, as a grid and a token."
+def as_features(
+    output: Tensor, extra_tokens: int | None = None, channels_last: bool = False, aspect: float = 1.0
+) -> Features:
+    "Arrange a network's output, in any of the three shapes, as a grid of that `aspect` and a token."
     if output.ndim == 3:
-        side = math.isqrt(output.shape[1] - (extra_tokens or 0))
-        grid = output[:, -side * side :].unflatten(1, (side, side))
-        if output.shape[1] > side * side:
+        rows = int(math.sqrt((output.shape[1] - (extra_tokens or 0)) / aspect) + 1e-6)
+        columns = round(rows * aspect)
+        grid = output[:, -rows * columns :].unflatten(1, (rows, columns))
+        if output.shape[1] > rows * columns:
             return Features(grid, output[:, 0])
-    elif output.ndim == 4 and output.shape[2] == output.shape[3] and not channels_last:
+    elif output.ndim == 4 and round(output.shape[2] * aspect) == output.shape[3] and not channels_last:
         grid = output.permute(0, 2, 3, 1)
-    elif output.ndim == 4 and output.shape[1] == output.shape[2]:
+    elif output.ndim == 4 and round(output.shape[1] * aspect) == output.shape[2]:
         grid = output
     else:
         wanted = "a square map (batch, width, rows, columns) or tokens (batch, tokens, width)"
@@ -51,20 +54,24 @@ def as_features(output: Tensor, extra_tokens: int | None = None, channels_last: 
 
 # %% ../../nbs/backbones/01_backbone.ipynb #736b70a9
 def _last_features(network: Any, pixels: Tensor) -> Features:
+    aspect = pixels.shape[3] / pixels.shape[2]
     if hasattr(network, "forward_features"):  # timm
         extra, layout = getattr(network, "num_prefix_tokens", None), getattr(network, "output_fmt", None)
-        return as_features(network.forward_features(pixels), extra, channels_last=layout == "NHWC")
+        return as_features(network.forward_features(pixels), extra, layout == "NHWC", aspect)
     if hasattr(network, "forward_intermediates"):  # an image tower of open_clip
         settings = {"indices": 1, "normalize_intermediates": True, "intermediates_only": True}
         found = network.forward_intermediates(pixels, **settings, output_extra_tokens=True)
-        features, extra = as_features(found["image_intermediates"][0]), found.get("image_intermediates_prefix")
+        features, extra = (
+            as_features(found["image_intermediates"][0], aspect=aspect),
+            found.get("image_intermediates_prefix"),
+        )
         return features._replace(token=extra[0][:, 0]) if extra else features
     if hasattr(network, "save_pretrained"):  # Hugging Face
         resizable = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
         output = network(pixel_values=pixels, **({"interpolate_pos_encoding": True} if resizable else {}))
         registers = getattr(network.config, "num_register_tokens", None)
-        return as_features(output.last_hidden_state, None if registers is None else 1 + registers)
-    return as_features(network(pixels))
+        return as_features(output.last_hidden_state, None if registers is None else 1 + registers, aspect=aspect)
+    return as_features(network(pixels), aspect=aspect)
 
 
 def _patch_size(network: Any) -> int:
@@ -82,16 +89,21 @@ class View:
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     whole: bool = False
+    height: int | None = None  # of a whole view that is not square; `size` is then its width
+
+    @property
+    def aspect(self) -> float:
+        return self.size / (self.height or self.size)
 
     def cache_key(self) -> dict[str, object]:
-        "For keys. `whole` counts only where it is set, so that stored comparisons keep their names."
-        return {"size": self.size, "mean": self.mean, "std": self.std, **({"whole": True} if self.whole else {})}
+        "For keys. `whole` and `height` count only where they are set, so that stored comparisons keep their names."
+        return {name: value for name, value in vars(self).items() if value}
 
     def geometry(self, photo_size: tuple[int, int]) -> Geometry:
-        return Geometry(photo_size, self.size, self.whole)
+        return Geometry(photo_size, self.size, self.whole, self.aspect, self.height)
 
     def pixels(self, photos: Iterable[Image.Image]) -> Tensor:
-        "The views of `photos`, (batch, 3, size, size), from 0 to 1."
+        "The views of `photos`, (batch, 3, height, width), from 0 to 1."
         return to_pixels(self.geometry(photo.size).view(photo) for photo in photos)
 
     def normalise(self, pixels: Tensor) -> Tensor:
@@ -123,7 +135,7 @@ def weights_digest(network: nn.Module) -> str:
 # %% ../../nbs/backbones/01_backbone.ipynb #c9b14df4
 @keeps_old_names
 class Backbone(nn.Module):
-    "Turns pixels (batch, 3, size, size) from 0 to 1 into `Features` of `cells` by `cells` vectors of `width`."
+    "Turns pixels (batch, 3, height, width) from 0 to 1 into `Features`: a grid of `cells` with vectors of `width`."
 
     def __init__(self, network: nn.Module, view: View, origin: Origin) -> None:
         super().__init__()
@@ -140,7 +152,8 @@ class Backbone(nn.Module):
             raise InputError(f"{problem}: {first_line(error)}. Try another size or backbone.") from error
         if not torch.allclose(grid, again, rtol=1e-3, atol=1e-3):  # a masked autoencoder shuffles its tokens
             raise InputError(f"The backbone {origin.name} gives other features each time it runs. Choose another.")
-        _, self.cells, _, self.width = grid.shape
+        _, rows, columns, self.width = grid.shape
+        self.cells: Cells = rows if rows == columns else (rows, columns)
 
     def forward(self, pixels: Tensor) -> Features:
         return self.read(self.view.normalise(pixels))
@@ -165,5 +178,6 @@ class Backbone(nn.Module):
     @torch.no_grad()
     def _read_pattern(self) -> Tensor:
         ramp = torch.linspace(0, 1, self.view.size, device=self.device)
-        pattern = torch.stack([(k * 7 * ramp[:, None] + 11 * ramp**k).sin() / 2 + 0.5 for k in (1, 2, 3)])
+        down = torch.linspace(0, 1, self.view.height or self.view.size, device=self.device)
+        pattern = torch.stack([(k * 7 * down[:, None] + 11 * ramp**k).sin() / 2 + 0.5 for k in (1, 2, 3)])
         return self.forward(pattern[None]).grid

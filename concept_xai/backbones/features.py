@@ -22,6 +22,7 @@ from torch import Tensor
 
 from .backbone import Backbone, Features, weights_digest
 from ..data.dataset import Sample
+from ..data.geometry import grid_shape
 from ..data.images import file_stamp, open_photo
 from ..utils.cache import cache_folder, digest_of, file_digest
 from ..utils.console import batches, log, progress
@@ -164,9 +165,10 @@ def cached_features(backbone: Backbone, samples: Sequence[Sample]) -> FeatureSou
 
     def read(batch: Sequence[Sample]) -> Features:
         rows = fetch(batch).to(backbone.device)
-        return Features(rows[:, 1:].float().unflatten(1, (backbone.cells, backbone.cells)), rows[:, 0].float())
+        return Features(rows[:, 1:].float().unflatten(1, shape), rows[:, 0].float())
 
-    cache = PhotoCache(backbone_key(backbone), (1 + backbone.cells**2, backbone.width), compute)
+    shape = grid_shape(backbone.cells)
+    cache = PhotoCache(backbone_key(backbone), (1 + math.prod(shape), backbone.width), compute)
     fetch: Callable[[Sequence[Sample]], Tensor] = cache.read
     try:
         quicker = "It is done once, and cached. A GPU, a smaller --backbone or a smaller --image-size is quicker."

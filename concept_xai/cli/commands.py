@@ -71,11 +71,10 @@ def run_click(arguments: argparse.Namespace) -> None:
     from concept_xai import load_data
     from concept_xai.backbones.sources import DEFAULT_BACKBONE
     from concept_xai.clicking.server import ClickServer
-    from concept_xai.clicking.session import ClickSession
+    from concept_xai.clicking.session import ClickSession, with_click_view
 
-    data = load_data(arguments.data, **_pick(arguments, "concepts skip_unreadable")).with_view(
-        arguments.view or "centre"
-    )
+    data = load_data(arguments.data, **_pick(arguments, "concepts skip_unreadable"))
+    data = with_click_view(data, arguments.view or "auto")
     asking = _pick(arguments, "parts propose doubtful subject")
     backbone = arguments.backbone or DEFAULT_BACKBONE
     session = ClickSession(
@@ -103,7 +102,7 @@ def run_compare(arguments: argparse.Namespace) -> None:
     from concept_xai import compare, load_data
 
     data = load_data(arguments.data, **_pick(arguments, _TABLES))
-    settings = _pick(arguments, f"methods out seeds trials overwrite {_SETTINGS}")
+    settings = _pick(arguments, f"methods out seeds folds trials overwrite {_SETTINGS}")
     log.info(f"\n{compare(data, **settings, options=dict(arguments.set))}")
 
 # %% ../../nbs/cli/03_commands.ipynb #95ca9921
@@ -121,7 +120,7 @@ def run_explain(arguments: argparse.Namespace) -> None:
     from concept_xai.data.images import collect_photos, inspect_photos
     from concept_xai.training.warnings import warn_of_long_photos
 
-    check_outputs(arguments.json, arguments.html)
+    check_outputs(_pick(arguments, "json html"))
     photos = collect_photos(arguments.photos)
     model = _open(arguments)
     readable, problem = inspect_photos(photos)
@@ -173,17 +172,21 @@ def run_audit(arguments: argparse.Namespace) -> None:
     from concept_xai.utils.files import write_text
 
     tables = _pick(arguments, _TABLES)
-    check_outputs(arguments.json, arguments.html, [arguments.data, *(t for t in tables.values() if isinstance(t, str))])
+    outputs = _pick(arguments, "json html csv latex")
+    check_outputs(outputs, [arguments.data, *(t for t in tables.values() if isinstance(t, str))])
     judging = {name.removeprefix("judge_"): v for name, v in _pick(arguments, "strict subject judge_photos").items()}
     judge = Judge(_chat(arguments), **judging) if judging or _pick(arguments, f"endpoint model {_CHAT}") else None
     model = _open(arguments)
     data = read_data(arguments.data, **tables, stored=tuple(c for c in model.vocabulary if not c.discovered))
     result = audit(model, data, **_pick(arguments, "by sample training_sample square top pairs seed"), judge=judge)
-    if arguments.json:
-        write_text(arguments.json, json.dumps(result.record(), indent=1, allow_nan=False) + "\n")
-    if arguments.html:
-        write_text(arguments.html, result.html())
-    log.info("".join(f"Wrote {path}.\n" for path in (arguments.json, arguments.html) if path) + repr(result))
+    for kind, path in outputs.items():
+        write_text(
+            path,
+            json.dumps(result.record(), indent=1, allow_nan=False) + "\n"
+            if kind == "json"
+            else getattr(result, kind)(),
+        )
+    log.info("".join(f"Wrote {path}.\n" for path in outputs.values()) + repr(result))
 
 
 def run_examples(arguments: argparse.Namespace) -> None:
@@ -191,7 +194,7 @@ def run_examples(arguments: argparse.Namespace) -> None:
     from concept_xai.cli.outputs import check_outputs
     from concept_xai.utils.files import write_text
 
-    check_outputs(None, arguments.html)
+    check_outputs({"html": arguments.html})
     gallery = top_examples(_open(arguments), arguments.photos, arguments.count)
     write_text(arguments.html, gallery.html())
     log.info(f"Wrote {arguments.html}. {gallery.unplaced:.0%} of an average decision has no place in the image.")

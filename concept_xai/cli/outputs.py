@@ -7,7 +7,8 @@ __all__ = ['check_outputs', 'write_explanations']
 
 # %% ../../nbs/cli/02_outputs.ipynb #55ad7401
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
 from pathlib import Path
 
 from ..core.explanation import Explainer, Explanation
@@ -19,11 +20,12 @@ from ..views.plots import prediction_summary
 from ..views.report import render_report
 
 # %% ../../nbs/cli/02_outputs.ipynb #f51ec210
-def check_outputs(json_path: Path | None, html_path: Path | None, inputs: Sequence[str] = ()) -> None:
+def check_outputs(outputs: Mapping[str, Path], inputs: Sequence[str] = ()) -> None:
     "Refuse places that cannot be written, or whose loss would hurt: a photo, a file of a run, or one of the `inputs`."
-    if json_path and html_path and json_path.resolve() == html_path.resolve():
-        raise InputError(f"--json and --html both name {json_path}. Give each its own file.")
-    for path in filter(None, (json_path, html_path)):
+    for (first, path), (second, other) in combinations(outputs.items(), 2):
+        if path.resolve() == other.resolve():
+            raise InputError(f"--{first} and --{second} both name {path}. Give each its own file.")
+    for path in outputs.values():
         in_run = path.name in ("config.json", "model.safetensors") and path.with_name("model.safetensors").exists()
         if path.is_dir() or in_run or is_photo(path):
             raise InputError(f"{path} is a folder, a photo or part of a run. Name a .json or .html file to write.")

@@ -56,7 +56,7 @@ def _data_arguments(parser: argparse.ArgumentParser, marks: bool = True) -> None
 
 
 _SUBJECT = 'what all classes are kinds of, such as "bird"'
-_VIEW = "centre, the largest square in a photo, or whole, all of it with padding (default: centre)"
+_VIEW = "centre, the largest square in a photo, or whole, all of it in a square (default: what suits the photos)"
 
 
 def _fit_arguments(parser: argparse.ArgumentParser) -> None:
@@ -93,7 +93,8 @@ def _compare_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", metavar="DIR", required=True, help="the folder for the table and the plot; a rerun builds on it")
     add("--methods", metavar="A,B", help=f"{_METHODS}; cbm+mode=joint sets an option for one row (default: all)")
-    add("--seeds", metavar="N", type=int, help="fits of each method, from --seed on (default: 3)")
+    add("--seeds", metavar="N", type=int, help="fits of each method, from --seed on (default: 3, or 1 with --folds)")
+    add("--folds", metavar="N", type=int, help="cross-validate on all photos, with groups kept whole")
     add("--trials", metavar="N", type=int, help="values that each method tries on validation photos (default: 3)")
     add("--overwrite", action="store_true", help="do the fits again that the folder already holds")
     add("--resume", action="store_true", help="changes nothing: a rerun always builds on the finished fits")
@@ -152,6 +153,8 @@ def _audit_arguments(parser: argparse.ArgumentParser) -> None:
     add("--by", metavar="COLUMN", action="append", help="break the figures down by a column of the image list")
     add("--json", metavar="FILE", type=Path, help="write every figure, control, curve and breakdown")
     add("--html", metavar="FILE", type=Path, help="write a page")
+    add("--csv", metavar="FILE", type=Path, help="write the figures, overall and by attribute, as a table")
+    add("--latex", metavar="FILE", type=Path, help="write its tables for LaTeX")
     add("--sample", metavar="N", type=int, help="photos to edit and explain again; 0 for none (default: 100)")
     add("--training-sample", metavar="N", type=int, help="training photos for the fitted controls (default: 3000)")
     add("--square", metavar="N", type=int, help="let a square of N px in 224 around a point stand in for its box")

@@ -19,6 +19,7 @@ from ..backbones.backbone import Backbone
 from ..backbones.features import cached_features, live_features
 from ..core.options import Options
 from ..data.dataset import Dataset, Mark, Sample
+from ..data.geometry import grid_shape
 from ..data.tables import normalise_path
 from ..teachers.clicks import click_teacher
 from ..teachers.dense_clip import DenseClip
@@ -75,7 +76,7 @@ def predict_parts(
     photos, cells = [*clicked, *(replace(photo, marks=()) for photo in unclicked)], backbone.cells
     with torch.enable_grad():
         teacher = click_teacher(data, photos, cached_features(backbone, photos), cells)
-    maps = (teacher.maps[photo.name].float().T.unflatten(1, (cells, cells)) for photo in unclicked)
+    maps = (teacher.maps[photo.name].float().T.unflatten(1, grid_shape(cells)) for photo in unclicked)
     predictions = (
         PartPrediction(photo, own, map_confidence(own).item()) for photo, own in zip(unclicked, maps, strict=True)
     )

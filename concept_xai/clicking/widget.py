@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from ..backbones.sources import DEFAULT_BACKBONE
-from .session import ClickSession
+from .session import ClickSession, with_click_view
 from ..data.dataset import Dataset, check_data
 from ..data.images import open_photo
 from ..utils.errors import first_line
@@ -64,7 +64,7 @@ def click(
     photos: int = 20,
     backbone: PathLike | nn.Module = DEFAULT_BACKBONE,
     device: str | torch.device | None = None,
-    view: str = "centre",
+    view: str = "auto",
     parts: str | Sequence[str] = (),
     propose: bool = False,
     doubtful: int = 0,
@@ -80,4 +80,6 @@ def click(
     """
     check_data(data)
     asking: dict[str, Any] = {"parts": parts, "propose": propose, "doubtful": doubtful, "subject": subject}
-    return ClickTool(ClickSession(data.with_view(view), out, photos, backbone, device, **asking, options=options))
+    return ClickTool(
+        ClickSession(with_click_view(data, view), out, photos, backbone, device, **asking, options=options)
+    )

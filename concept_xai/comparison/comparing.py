@@ -8,24 +8,26 @@ __all__ = ['compare']
 # %% ../../nbs/comparison/04_comparing.ipynb #244803dc
 import copy
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
-from itertools import chain
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..backbones.features import feature_source
 from ..backbones.sources import DEFAULT_BACKBONE
 from .result_cache import FitMetrics, ResultCache
 from .specs import MethodSpec, parse_method_specs, trial_values
 from .table import Comparison, ComparisonRow
-from ..core.explanation import count_concepts
+from ..core.explanation import Explanation, count_concepts
 from ..core.model import explain_samples
 from ..data.dataset import Dataset, check_data
+from ..data.splits import assign_folds
 from ..methods.registry import MethodClass
+from ..metrics.attributes import attribute_statistics, attributes_of, over_attributes
 from ..metrics.bootstrap import group_ids
 from ..training.evaluation import score_explanations
 from ..training.fingerprint import fit_settings
@@ -36,7 +38,7 @@ from ..training.planning import FitPlan, check_teacher, plan_fit
 from ..training.warnings import describe_supervision, warn_of_plan
 from ..utils.console import log, quiet
 from ..utils.devices import choose_device, seeded
-from ..utils.errors import InputError
+from ..utils.errors import InputError, check_number
 from ..utils.files import PathLike, check_writable
 
 # %% ../../nbs/comparison/04_comparing.ipynb #facbdf53
@@ -45,14 +47,35 @@ def _trial(plan: FitPlan, networks: Networks) -> FitMetrics:
     return validate(train_once(plan, train_data, networks.backbone), train_data)
 
 
+def _attribute_figures(plan: FitPlan, concepts: Sequence[str], presence: Tensor) -> dict[str, dict[str, float | None]]:
+    "For each attribute, and under an empty name for all: each metric in percent, and each of its controls."
+    data, figures = plan.data, defaultdict[str, dict[str, float | None]](dict)
+    if attributes_of(data):
+        own = presence[:, [list(concepts).index(concept.name) for concept in data.concepts]]
+        for name, (statistics, _) in attribute_statistics(own, data.split("test"), plan.photos, data).items():
+            for control, each in statistics.items():
+                overall = over_attributes(name, each)
+                values = [overall.metric(*overall.arrays).item(), *each.metric(*each.arrays).tolist()]
+                for attribute, value in zip(["", *attributes_of(data)], values, strict=True):
+                    figures[attribute][f"{name}_{control}".strip("_")] = None if math.isnan(value) else 100 * value
+    return dict(figures)
+
+
 def _test(plan: FitPlan, networks: Networks) -> FitMetrics:
     backbone, photos = networks.backbone, plan.data.split("test")
     model = train_with_refit(plan, make_training_data(plan, networks), backbone, report=False)
     source = feature_source(backbone, photos, plan.finetune)
-    explanations = explain_samples(model, photos, source)
-    first = next(explanations)
-    result = score_explanations(chain([first], explanations), photos, plan.data)
-    return {**asdict(result), "concepts_per_class": count_concepts(first)}
+    presence, counts = [], []
+
+    def explanations() -> Iterator[Explanation]:
+        for some in explain_samples(model, photos, source):
+            presence.append(some.presence)
+            counts.append(count_concepts(some))
+            yield some
+
+    figures = {**asdict(score_explanations(explanations(), photos, plan.data)), "concepts_per_class": counts[0]}
+    attributes = _attribute_figures(plan, model.concepts, torch.cat(presence))
+    return figures | ({"attributes": attributes} if attributes else {})
 
 # %% ../../nbs/comparison/04_comparing.ipynb #8dfa3b13
 @dataclass(frozen=True)
@@ -64,12 +87,13 @@ class _Runner:
     trials: int
     load: Callable[[FitPlan], Networks]
     cache: ResultCache
+    view: str
 
     def row(self, spec: MethodSpec) -> ComparisonRow:
         plan = self._plan(spec, self.seeds[0], {})
         with seeded(0):
             networks = self.load(plan)
-        warn_of_plan(plan, networks.backbone.cells)
+        warn_of_plan(plan.seen_as(networks.backbone.view), networks.backbone.cells)
         values = trial_values(spec, plan.options, self.trials if plan.validation else 1)
         best = self._best(spec, values, networks) if len(values) > 1 else {}
         fits = [self._fit(_test, spec, seed, best, networks) for seed in self.seeds]
@@ -94,7 +118,7 @@ class _Runner:
 
     def _plan(self, spec: MethodSpec, seed: int, change: Mapping[str, object]) -> FitPlan:
         finetune = self.finetune and spec.method_class.can_finetune
-        return plan_fit(self.data, spec.method_class, self.teacher, {**spec.given, **change}, finetune, seed)
+        return plan_fit(self.data, spec.method_class, self.teacher, {**spec.given, **change}, finetune, seed, self.view)
 
     def _fit(
         self,
@@ -115,7 +139,7 @@ class _Runner:
             log.info(f"{spec.label} ({what}): {result.format(**figures)}.")
             return figures
 
-        plan = self._plan(spec, seed, change)
+        plan = self._plan(spec, seed, change).seen_as(networks.backbone.view)
         return self.cache.metrics({"kind": "test" if work is _test else "trial", **fit_settings(plan, networks)}, run)
 
 # %% ../../nbs/comparison/04_comparing.ipynb #3035175f
@@ -127,19 +151,29 @@ def _check_folder(out: PathLike) -> Path:
     return folder
 
 
+def _fold_splits(data: Dataset, folds: int) -> list[Dataset]:
+    check_number("number of folds", folds, 2, 20)
+    fold_of, splits = assign_folds(data.samples, folds), []
+    for fold in range(folds):
+        samples = (replace(s, split="test" if fold_of[s.name] == fold else "train") for s in data.samples)
+        splits.append(replace(data, samples=tuple(samples)))
+    return splits
+
+
 def compare(
     data: Dataset,
     methods: str | Sequence[str | MethodClass] | None = None,
     *,
     out: PathLike | None = None,
-    seeds: int = 3,
+    seeds: int | None = None,
+    folds: int | None = None,
     trials: int = 3,
     teacher: str | None = None,
     subject: str | None = None,
     backbone: PathLike | nn.Module = DEFAULT_BACKBONE,
     finetune: bool = False,
     image_size: int | None = None,
-    view: str = "centre",
+    view: str = "auto",
     epochs: int | None = None,
     balance: bool = False,
     seed: int = 0,
@@ -151,30 +185,35 @@ def compare(
 
     A method is a name, "module:Class" or a class; "cbm+mode=joint" sets an option for one row. The table, the plot and
     each fit's figures are written to `out`, and a later call does only the fits that are missing there, unless
-    `overwrite` is set. The other arguments are those of `fit`.
+    `overwrite` is set. With `folds`, all photos are pooled and each fold is tested in turn; `seeds` is then 1 by
+    default, and otherwise 3. The other arguments are those of `fit`.
     """
     check_data(data)
     check_teacher(teacher)
+    seeds = (3 if folds is None else 1) if seeds is None else seeds
     if not (1 <= seeds <= 100 and 1 <= trials <= 15):
         raise InputError(f"There are {seeds} seeds and {trials} trials. Choose 1 to 100 seeds and 1 to 15 trials.")
-    if not (tested := data.with_classes(data.training_classes()).split("test")):
+    splits = [data] if folds is None else _fold_splits(data, folds)
+    if not (tested := [s for own in splits for s in own.with_classes(own.training_classes()).split("test")]):
         raise InputError("The data has no test photos to compare on. Add photos, or name a test split.")
     specs, place = parse_method_specs(methods, merge_options(options, epochs, balance, subject)), choose_device(device)
     folder = None if out is None else _check_folder(out)
     cache, rows = ResultCache(folder and folder / "fits", overwrite), []
     runner = _Runner(
-        data.with_view(view),
+        data,
         teacher,
         finetune,
         range(seed, seed + seeds),
         trials,
-        lambda plan: load_networks(plan, backbone, image_size, place),
+        lambda plan: load_networks(plan, backbone, image_size, place, choose_view=view == "auto"),
         cache,
+        view,
     )
-    log.info(f"{data}.")
+    data.with_view("centre" if view == "auto" else view)  # to refuse a wrong one now
+    log.info(f"{data}." if folds is None else f"{len(data.samples)} photos in {folds} folds.")
     for spec in specs:
         try:
-            rows.append(runner.row(spec))
+            rows.append(ComparisonRow.joined([replace(runner, data=own).row(spec) for own in splits]))
         except InputError as error:
             rows.append(ComparisonRow(spec.label, needs=" ".join(str(error).split())))
             log.info(f"{spec.label} cannot run: {rows[-1].needs}")

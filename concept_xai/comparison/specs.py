@@ -71,7 +71,7 @@ def trial_values(spec: MethodSpec, options: Options, trials: int) -> list[dict[s
     "The changes to try, the first of which leaves `options` as they are."
     idle = {"penalty"} if getattr(options, "concepts_per_class", 0) else set()
     free = [name for name in spec.method_class.tuned if name not in {*spec.given, *idle} and asdict(options).get(name)]
-    if not free or trials < 2:
+    if not free or trials < 2 or getattr(options, "solver", "") == "logistic":
         return [{}]
     usual, powers = getattr(options, free[0]), ((n + 1) // 2 for n in range(trials))
     factors = (((3 if power % 2 else 1) * 10 ** (power // 2)) ** (-1) ** n for n, power in enumerate(powers))

@@ -9,7 +9,7 @@ __all__ = ['COMPARED_METRICS', 'ComparisonRow', 'Comparison']
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,9 +21,10 @@ from torch import Tensor
 
 from ..data.tables import to_csv
 from ..metrics.bootstrap import PairedDifference, paired_tests
+from ..utils.console import batches
 from ..utils.figures import BLUE, GREY, ORANGE, with_literal_text
 from ..utils.files import atomic_write, write_text
-from ..utils.text import aligned_lines, escape_markdown, markdown_table
+from ..utils.text import aligned_lines, escape_latex, escape_markdown, latex_table, markdown_table
 from ..views.pages import data_url, render_template
 from ..views.plots import shorten
 
@@ -43,6 +44,24 @@ class ComparisonRow:
     tuned: str = ""  # the value that won
     trials: int = 0
     needs: str = ""  # why it was not run
+    folds: int = 1  # `fits` holds all seeds of the first fold, then of the second, and so on
+
+    @classmethod
+    def joined(cls, rows: Sequence["ComparisonRow"]) -> "ComparisonRow":
+        "From one row for each fold."
+        tuned = "; ".join(dict.fromkeys(row.tuned for row in rows))
+        return replace(rows[0], fits=[fit for row in rows for fit in row.fits], tuned=tuned, folds=len(rows))
+
+    def attribute_records(self) -> list[dict[str, str | float | None]]:
+        "The mean figures of each attribute, and first of all together."
+        tables, records = [fit["attributes"] for fit in self.fits if "attributes" in fit], []
+        for attribute, first in tables[0].items() if tables else ():
+            record: dict[str, str | float | None] = {"method": self.method, "attribute": attribute or "all"}
+            for name in first:
+                values = [value for table in tables if (value := table[attribute][name]) is not None]
+                record[name] = statistics.fmean(values) if values else None
+            records.append(record)
+        return records
 
     def spread(self, name: str) -> tuple[float | None, float | None]:
         "A figure's mean and deviation, or None for what does not exist."
@@ -53,7 +72,11 @@ class ComparisonRow:
         "What happened on each test photo, as the mean over the seeds, or nothing if a fit did not keep that."
         kept: list[Any] = [fit.get("outcomes") for fit in self.fits]
         names = kept[0] if kept and all(kept) else ()
-        return {name: torch.tensor([each[name] for each in kept]).double().mean(dim=0) for name in names}
+        folds = batches(kept, max(len(kept) // self.folds, 1))
+        return {
+            name: torch.cat([torch.tensor([each[name] for each in own]).double().mean(dim=0) for own in folds])
+            for name in names
+        }
 
     def record(self) -> dict[str, str | float | None]:
         figures = {
@@ -63,7 +86,7 @@ class ComparisonRow:
         work: dict[str, str | int] = {
             "tuned": self.tuned,
             "trials": self.trials,
-            "seeds": len(self.fits),
+            "seeds": len(self.fits) // self.folds,
             "needs": self.needs,
         }
         return {"method": self.method, **figures, **given, **work}
@@ -74,18 +97,15 @@ def _for_spreadsheet(value: str | float | None, column: str = "") -> str:
         return value
     return "" if value is None else f"{value:.2g}" if column.endswith("_p") else f"{round(value, 2):g}"
 
-
-def _for_latex(text: str) -> str:
-    words = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "<": "textless", ">": "textgreater"}
-    words |= {"|": "textbar", "±": "textpm"}
-    table = {c: f"\\{word}{{}}" for c, word in words.items()} | {c: f"\\{c}" for c in "&%$#_{}"}
-    return " ".join(text.split()).translate(
-        str.maketrans(table | {"-": "-{}", "[": "{[}"} | {c: c + "\\allowbreak{}" for c in "/+="})
-    )
-
 # %% ../../nbs/comparison/03_table.ipynb #0d5d634d
 _HEADER = ("Method", "Accuracy", "Pointing", "Swapped", "Centre", "Unplaced", "Concepts per class")
 _HEADER_REST = ("Backbone", "Supervision", "Tuned", "Departures")
+_ATTRIBUTE_COLUMNS = {
+    **{"method": "Method", "attribute": "Attribute"},
+    **{"attribute_accuracy": "Accuracy", "attribute_accuracy_usual_value": "Usual"},
+    **{"attribute_f1": "Macro F1", "attribute_f1_usual_value": "Usual"},
+    **{"atypical": "Atypical", "atypical_classmate": "Classmate"},
+}
 
 
 def _cells(row: ComparisonRow) -> list[str]:
@@ -160,6 +180,10 @@ class Comparison:
             row.record() | _paired_columns(self._first.method, self._paired.get(row.method, {})) for row in self.rows
         ]
 
+    def attribute_records(self) -> list[dict[str, str | float | None]]:
+        "One for each method and attribute, with the columns of `attributes.csv`."
+        return [record for row in self.rows for record in row.attribute_records()]
+
     def csv(self) -> str:
         records = self.records()
         return to_csv(records[0], (map(_for_spreadsheet, record.values(), record) for record in records))
@@ -167,15 +191,17 @@ class Comparison:
     def markdown(self) -> str:
         header, *body = self._table(escape_markdown)
         table = markdown_table(header, body, right=range(1, len(_HEADER)))
-        return "\n\n".join([table, *map(escape_markdown, self._notes())]) + "\n"
+        header, *body = ([*map(escape_markdown, cells)] for cells in self._attribute_table())
+        tables = [table, *[markdown_table(header, body, right=range(2, len(header)))] * bool(body)]
+        return "\n\n".join([*tables, *map(escape_markdown, self._notes())]) + "\n"
 
     def latex(self) -> str:
         "A `tabular` and its notes, for a landscape page. It needs the package `array`."
-        header, *body = (" & ".join(cells) + r" \\" for cells in self._table(_for_latex))
         wrapped = [rf">{{\raggedright\arraybackslash}}p{{{cm}cm}}" for cm in (2.8, 1.2, 2.9, 3.8, 2.4, 5.2)]
         columns = wrapped[0] + "r" * (len(COMPARED_METRICS) - 1) + "".join(wrapped[1:])
-        table = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"]
-        notes = (rf"\par\smallskip\noindent {_for_latex(note)}" for note in self._notes())
+        table, attributes = [latex_table(self._table(str), columns)], self._attribute_table()
+        table += [r"\par\medskip\noindent", latex_table(attributes, "llrrrrrr")] * (len(attributes) > 1)
+        notes = (rf"\par\smallskip\noindent {escape_latex(note)}" for note in self._notes())
         return "\n".join([r"{\scriptsize\setlength{\tabcolsep}{3pt}\noindent", *table, *notes, r"\par}"]) + "\n"
 
     def html(self) -> str:
@@ -183,6 +209,7 @@ class Comparison:
         count, chart = len(_HEADER), data_url(self.plot()) if self._first.fits else ""
         tables = {"Metrics": range(count), "Supervision and settings": [0, *range(count, count + len(_HEADER_REST))]}
         values: dict[str, Any] = {"table": self._table(str), "tables": tables, "chart": chart, "notes": self._notes()}
+        values["attributes"] = self._attribute_table()
         return render_template("comparison", "The methods side by side", **values)
 
     def plot(self) -> Figure:
@@ -197,6 +224,9 @@ class Comparison:
             "html": self.html(),
         }.items():
             write_text(folder / f"comparison.{ending}", text)
+        if records := self.attribute_records():
+            rows = (map(_for_spreadsheet, record.values()) for record in records)
+            write_text(folder / "attributes.csv", to_csv(records[0], rows))
         with atomic_write(folder / "comparison.png") as draft:
             self.plot().savefig(draft, format="png", dpi=150)
 
@@ -214,13 +244,26 @@ class Comparison:
         lines = [[*_HEADER, *_HEADER_REST], *(_cells(row) for row in self.rows if row.fits)]
         return [[escape(cell) for cell in cells] for cells in lines]
 
+    def _attribute_table(self) -> list[list[str]]:
+        def cell(value: str | float | None) -> str:
+            return value if isinstance(value, str) else "n/a" if value is None else f"{value:.1f}"
+
+        rows = ([cell(record[key]) for key in _ATTRIBUTE_COLUMNS] for record in self.attribute_records())
+        return [list(_ATTRIBUTE_COLUMNS.values()), *rows]
+
     def _notes(self) -> list[str]:
-        seeds = max(len(row.fits) for row in self.rows)
-        summary = f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
+        fits, folds = len(self._first.fits), self._first.folds
+        over = f"{folds} folds" + f" of {fits // folds} seeds each" * (fits > folds) if folds > 1 else f"{fits} seeds"
+        summary = f"mean ± standard deviation over {over}" if fits > 1 else "one seed"
         legend = (
             f"Percentages on {self.photos} test photos; {summary}. Swapped and Centre are the controls of Pointing, "
             "which needs named maps and marked test photos. Unplaced is the share of a decision that has no map."
         )
+        if self.attribute_records():
+            legend += " Usual is the control that gives each photo its class's usual value. Atypical labels are those"
+            legend += (
+                " that differ from it; Classmate, their control, takes the answers for another photo of the class."
+            )
         older = "No paired test for {}: its fits or the first row's are from before version 0.3. Use --overwrite."
         others = [row.method for row in self.rows if row.fits and row is not self._first]
         paired = [_paired_note(name, self._first.method, self._paired[name]) for name in others if name in self._paired]
@@ -235,7 +278,8 @@ class Comparison:
     def __repr__(self) -> str:
         "The figures alone, in columns for a terminal."
         table = [cells[: len(_HEADER)] for cells in self._table(str)]
-        lines = aligned_lines(table, right=range(1, len(_HEADER)))
+        lines, attributes = aligned_lines(table, right=range(1, len(_HEADER))), self._attribute_table()
+        lines += ["", *aligned_lines(attributes, right=range(2, len(attributes[0])))] * (len(attributes) > 1)
         return "\n".join([*lines, "", *self._notes()])
 
     def _repr_markdown_(self) -> str:

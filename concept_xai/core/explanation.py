@@ -8,7 +8,7 @@ __all__ = ['find_peaks', 'class_indices', 'decision_shares', 'all_contributions'
 
 # %% ../../nbs/core/04_explanation.ipynb #dc2f3336
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
@@ -16,7 +16,14 @@ from typing import Any, Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
-from .interventions import changed_values, check_changes, intervention_values
+from concept_xai.core.interventions import (
+    changed_values,
+    check_changes,
+    intervention_values,
+    merge_changes,
+    settle_attribute,
+)
+from .regions import Region, find_regions
 from ..data.geometry import Geometry, upsample
 from ..data.images import Photo, Photos
 from ..data.tables import index_of
@@ -25,7 +32,7 @@ from ..utils.errors import InputError
 # %% ../../nbs/core/04_explanation.ipynb #5ee7a140
 def find_peaks(attention: Tensor) -> Tensor:
     "The peaks (concepts, 2) of maps (concepts, rows, columns), as (x, y) from 0 to 1, NaN for a flat map."
-    size = 7 * attention.shape[-1]  # odd, so that the centre of each cell is among the places tried
+    size = 7 * max(attention.shape[-2:])  # odd, so that the centre of each cell is among the places tried
     best = torch.cat([upsample(maps, size).flatten(1).max(dim=1).indices for maps in attention.split(128)])
     peaks = (torch.stack([best % size, best // size], dim=1) + 0.5) / size
     return peaks.where((attention.amax(dim=(1, 2)) > attention.amin(dim=(1, 2)))[:, None], torch.nan)
@@ -90,6 +97,8 @@ def _record(explanation: "Explanation") -> dict[str, Any]:
     keys = ("name", "part", "score", "presence", "contribution", "peak")
     rows = zip(explanation.concepts, explanation.parts, *(column.tolist() for column in columns), strict=True)
     concepts = [dict(zip(keys, row, strict=True)) for row in rows]
+    for concept, regions in zip(concepts, explanation.regions[0], strict=True):
+        concept["regions"] = [{**r._asdict(), "box": list(r.box), "peak": list(r.peak)} for r in regions]
     for concept, lacking in zip(concepts, explanation.peak[0, :, 0].isnan().tolist(), strict=True):
         concept["peak"] = None if lacking else [round(value, 2) for value in concept["peak"]]
     return {
@@ -99,6 +108,7 @@ def _record(explanation: "Explanation") -> dict[str, Any]:
         "logit": explanation.logits[0, best].item(),
         "bias": explanation.bias[best].item(),
         "residual": explanation.residual[0, best].item(),
+        "unfamiliar": None if explanation.unfamiliar is None else explanation.unfamiliar[0],
         "concepts": sorted(concepts, key=lambda concept: -concept["contribution"]),
     }
 
@@ -114,6 +124,7 @@ _PER_IMAGE = (
     "maps",
     "attention",
     "evidence",
+    "unfamiliar",
 )
 
 # %% ../../nbs/core/04_explanation.ipynb #7a3570c8
@@ -122,8 +133,18 @@ def settable_values(explanation: "Explanation") -> Tensor | None:
     return intervention_values(explanation.scores, explanation.presence, explanation.evidence, explanation.typical)
 
 
+def _settled_attributes(old: "Explanation", changes: Mapping[int, float | None]) -> Iterator[tuple[int, Tensor]]:
+    "Each value of the attributes that are set, unless it is removed, with whether it is now present, (images,)."
+    for attribute in {old.attributes[k] for k, value in changes.items() if old.attributes and value is not None}:
+        if attribute:
+            own = [k for k, each in enumerate(old.attributes) if each == attribute and changes.get(k, 0) is not None]
+            settled = settle_attribute(attribute, [changes.get(k) for k in own], old.presence[:, own])
+            yield from zip(own, settled.T, strict=True)
+
+
 def _intervene(old: "Explanation", changes: Mapping[str, float | None]) -> "Explanation":
     checked, typical = check_changes(changes, old.concepts), settable_values(old)
+    merged = merge_changes(check_changes(old.changes, old.concepts), checked, old.attributes)
     values, kept = torch.stack([old.scores, old.presence]), torch.ones_like(old.has_map)
     evidence = None if old.evidence is None else old.evidence.clone()
     for concept, value in checked.items():
@@ -131,15 +152,22 @@ def _intervene(old: "Explanation", changes: Mapping[str, float | None]) -> "Expl
         values[:, :, concept], kept[concept] = changed[:, None], False
         if evidence is not None:
             evidence[:, concept] = changed[1]
+    for concept, present in _settled_attributes(old, merged):
+        no, yes = (changed_values(value, typical, concept, evidence is not None)[:, None] for value in (0, 1))
+        values[:, :, concept], kept[concept] = no.lerp(yes, present), False
+        if evidence is not None:
+            evidence[:, concept, 0] = values[1, :, concept]
+        else:  # a trace of the old presence keeps the values' order, for a later "no"
+            values[1, :, concept] = present.lerp(old.presence[:, concept], 1e-6)
     new = replace(old, scores=values[0], presence=values[1], evidence=evidence, typical=typical)
-    added, removed = (all_contributions(each, list(checked)).sum(dim=1) for each in (new, old))
+    added, removed = (all_contributions(each, (~kept).nonzero()[:, 0].tolist()).sum(dim=1) for each in (new, old))
     return replace(
         new,
         logits=old.logits + added - removed,
         has_map=old.has_map & kept,
         maps=old.maps * kept[:, None, None],
         attention=old.attention * kept[:, None, None],
-        changes={**old.changes, **{old.concepts[k]: value for k, value in checked.items()}},
+        changes={old.concepts[k]: value for k, value in merged.items()},
     )
 
 # %% ../../nbs/core/04_explanation.ipynb #92046a2a
@@ -166,6 +194,9 @@ class Explanation:
     has_map: Tensor  # (concepts,), boolean
     typical: Tensor | None = None  # (2, 2, concepts): the usual score and presence, each without and with the concept
     changes: Mapping[str, float | None] = field(default_factory=dict)  # what `intervene` did
+    findings: Sequence[bool] = ()  # for each concept, whether it can be in many places; or empty
+    attributes: Sequence[str | None] = ()  # the one that each concept is a value of; or empty
+    unfamiliar: Sequence[bool] | None = None  # whether each image is unlike the training photos, if that is known
 
     @property
     def probabilities(self) -> Tensor:
@@ -194,9 +225,18 @@ class Explanation:
         peaks = torch.full((*self.scores.shape, 2), torch.nan)
         for index, geometry in enumerate(self.geometry if self.has_map.any() else ()):
             found = find_peaks(self.attention[index, self.has_map])
-            found = geometry.to_photo(found * geometry.view_size).clamp_min(0)  # a whole view has padding
+            found = geometry.to_photo(found * torch.tensor(geometry.extent)).clamp_min(0)  # a whole view has padding
             peaks[index, self.has_map] = found.minimum(torch.tensor(geometry.photo_size))
         return peaks
+
+    @cached_property
+    def regions(self) -> list[list[list[Region]]]:
+        "Every place of each finding, by image and then by concept. Other concepts have none."
+        findings = self.findings or [False] * len(self.concepts)
+        return [
+            [find_regions(maps[k], geometry) if finding else [] for k, finding in enumerate(findings)]
+            for maps, geometry in zip(self.attention, self.geometry, strict=True)
+        ]
 
     def intervene(self, changes: Mapping[str, float | None]) -> "Explanation":
         "The explanation with concepts made present (True), made absent (False) or removed (None), by name."

@@ -41,8 +41,10 @@ class ConceptLayer(nn.Linear):
         return ConceptMaps(maps, self.bias - weight @ standardise.mean, attention)
 
 # %% ../../nbs/core/01_layers.ipynb #18cb4533
-def concept_loss(scores: Tensor, truth: Tensor) -> Tensor:
-    "For scores and truth (batch, concepts), with NaN for unknown."
+def concept_loss(scores: Tensor, truth: Tensor, positive_weight: Tensor | None = None) -> Tensor:
+    "For scores and truth (batch, concepts), with NaN for unknown. `positive_weight` is (concepts,)."
     known = ~truth.isnan()
-    losses = F.binary_cross_entropy_with_logits(scores, truth.nan_to_num(), reduction="none")
+    losses = F.binary_cross_entropy_with_logits(
+        scores, truth.nan_to_num(), reduction="none", pos_weight=positive_weight
+    )
     return batch_mean((losses * known).sum(), known.sum())

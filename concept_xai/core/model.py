@@ -12,7 +12,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
@@ -24,9 +24,10 @@ from ..backbones.backbone import Backbone, Features
 from ..backbones.features import FeatureSource
 from .batches import Batch, TrainingData
 from .explanation import Explanation
+from .familiarity import FamiliarPhotos
 from .options import Options
 from ..data.dataset import Concept, Dataset, Sample
-from ..data.geometry import Geometry
+from ..data.geometry import Geometry, grid_shape
 from ..data.images import Photo, Photos, open_photo
 from ..data.tables import normalise_name
 from ..utils.console import batches, progress
@@ -40,6 +41,7 @@ class TeacherChoice(NamedTuple):
 
     teacher: str
     asked: bool  # the user named it or made marks for it
+    optional: bool = False  # the user gave labels, and nothing that calls for a teacher
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,7 @@ _Options = TypeVar("_Options", bound=Options)
 
 @keeps_old_names
 class Model(nn.Module, ABC, Generic[_Options]):
-    "A classifier that explains itself. Calling it maps views (batch, 3, size, size), from 0 to 1, to class logits."
+    "A classifier that explains itself. Calling it maps views (batch, 3, height, width), from 0 to 1, to class logits."
 
     method: ClassVar[str]
     version: ClassVar[int] = 1  # rises when stored weights come to mean something else
@@ -128,6 +130,7 @@ class Model(nn.Module, ABC, Generic[_Options]):
     uses_teacher: ClassVar[bool] = False
     prefers_clip: ClassVar[bool] = False  # to a published data set's own points
     default_teacher: ClassVar[str] = "clip"  # where nothing is marked
+    maps_findings: ClassVar[bool] = False  # a finding's attention is the probability that each position shows it
     needs_places: ClassVar[bool] = False  # it always asks its teacher for positions, so those are prepared first
     can_finetune: ClassVar[bool] = True
     splits_batches: ClassVar[bool] = True  # among processes; not if a loss compares photos with each other
@@ -140,12 +143,18 @@ class Model(nn.Module, ABC, Generic[_Options]):
         self.backbone, self.options, self.provenance = backbone, options, Provenance()
         self.classes, self.concepts = list(classes), [concept.name for concept in concepts]
         self.vocabulary = tuple(concepts)
+        self.familiar: FamiliarPhotos | None = None  # runs from before 0.7 have none
         self.is_replica = False  # it is one process's copy of a shared fit, and another process saves it
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls._defined_at = time.time()
         alias_hooks(keeps_old_names(cls) if cls.__module__.startswith("concept_xai.") else cls)
+
+    @classmethod
+    def default_options(cls, data: Dataset, choice: TeacherChoice, given: Set[str]) -> dict[str, object]:
+        "Those that suit this `data` better than the usual ones. `given` names the user's own, and any `finetune`."
+        return {}
 
     @classmethod
     def get_requirements(cls, data: Dataset, options: _Options, choice: TeacherChoice) -> Requirements:
@@ -275,12 +284,13 @@ def explain_samples(model: Model[Any], samples: Sequence[Sample], source: Featur
 
 
 def _explain(model: Model[Any], photos: list[Photo], feature_batches: _FeatureBatches) -> Explanation:
-    cells, held, geometry = model.backbone.cells, dict[str, Any](), list[Geometry]()
+    cells, held, geometry = grid_shape(model.backbone.cells), dict[str, Any](), list[Geometry]()
+    unfamiliar = list[bool]()
     with eval_mode(model):
         for batch, features in feature_batches:
             found = model.compute_output(features)._asdict()
             for name in ("maps", "attention"):
-                found[name] = found[name].expand(-1, cells * cells, -1).mT.unflatten(2, (cells, cells))
+                found[name] = found[name].expand(-1, cells[0] * cells[1], -1).mT.unflatten(2, cells)
             shared: dict[str, Any] = {
                 name: found.pop(name).detach().cpu().clone() for name in ("bias", "weights", "offset", "has_map")
             }
@@ -290,6 +300,7 @@ def _explain(model: Model[Any], photos: list[Photo], feature_batches: _FeatureBa
                         held[name] = torch.empty(len(photos), *rows.shape[1:])
                     held[name][len(geometry) : len(geometry) + len(batch)] = rows
             geometry += batch
+            unfamiliar += model.familiar.flags(features.token) if model.familiar else []
     return Explanation(
         classes=list(model.classes),
         concepts=list(model.concepts),
@@ -298,6 +309,9 @@ def _explain(model: Model[Any], photos: list[Photo], feature_batches: _FeatureBa
         photos=photos,
         geometry=geometry,
         typical=torch.tensor(model.provenance.typical) if model.provenance.typical else None,
+        findings=[bool(concept.finding and model.maps_findings) for concept in model.vocabulary],
+        attributes=[concept.attribute for concept in model.vocabulary],
+        unfamiliar=unfamiliar if model.familiar else None,
         **shared,
         **held,
     )

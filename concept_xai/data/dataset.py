@@ -33,6 +33,8 @@ class Concept:
     is_global: bool = False  # a model reads it from the whole photo, although it reads others from places
     discovered: bool = False  # a model found it by itself
     switched_off: bool = False  # a model still reads it, but its head ignores it
+    finding: bool | None = None  # it can be in any number of places; None leaves that to the marks
+    attribute: str | None = None  # it is one value of this attribute, and excludes the others
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Mark:
     point: Point | None = None
     box: Box | None = None
     mask: Path | None = None
+    values: tuple[str, ...] = ()  # those of the mask that count; without any, its bright pixels
+    concept: str | None = None  # the one concept of the part that is there, if the user said
 
 # %% ../../nbs/data/03_dataset.ipynb #edd7e4bb
 @dataclass(frozen=True)
@@ -63,13 +67,14 @@ class Sample:
     digest: str = ""
     crop: Box | None = None  # in training: show the backbone only this much of the photo
     whole: bool = False  # the model at hand sees all of it, and not just its centre square
+    aspect: float = 1.0  # that model's view's width over its height
     stamp: tuple[int, int] | None = field(default=None, compare=False)  # the file's length and time, at its digest
     thumbnail: bytes = field(default=b"", compare=False, repr=False)  # 16 x 16 grey levels
 
     @property
     def frame(self) -> Geometry:
         "How the photo lies in a view that runs from 0 to 1."
-        return Geometry(self.size, 1, self.whole)
+        return Geometry(self.size, 1, self.whole, self.aspect)
 
 # %% ../../nbs/data/03_dataset.ipynb #78c6076a
 @keeps_old_names
@@ -82,17 +87,19 @@ class Dataset:
     concepts: tuple[Concept, ...] = ()
     bundled_concepts: bool = False  # the concepts came with a published data set, and the user gave no table
     auto_test_split: bool = False  # the user named no test split, so we drew one
-    whole: bool = False  # as in each sample
+    whole: bool = False  # as in each sample, like the next
+    aspect: float = 1.0
     part_rows: Mapping[str, str] = field(default_factory=dict, compare=False)  # where a table first names each part
     part_descriptions: Mapping[str, str] = field(default_factory=dict)  # for the names teacher, by part
 
-    def with_view(self, view: str) -> "Dataset":
+    def with_view(self, view: str, aspect: float = 1.0) -> "Dataset":
         "The same photos, as a model with this `view` sees them."
         if view not in ("centre", "center", "whole"):
-            raise InputError(f"The view is {view!r}. Choose from: centre, whole.")
-        if (whole := view == "whole") == self.whole:
+            raise InputError(f"The view is {view!r}. Choose from: auto, centre, whole.")
+        if (whole := view == "whole") == self.whole and aspect == self.aspect:
             return self
-        return replace(self, whole=whole, samples=tuple(replace(sample, whole=whole) for sample in self.samples))
+        samples = tuple(replace(sample, whole=whole, aspect=aspect) for sample in self.samples)
+        return replace(self, whole=whole, aspect=aspect, samples=samples)
 
     def with_classes(self, classes: Sequence[str]) -> "Dataset":
         "Only the photos of these `classes`."
@@ -137,6 +144,10 @@ class Dataset:
                 values = [sample.labels.get(concept.name, by_class) for concept, by_class in known]
                 truth[row] = torch.tensor([torch.nan if value is None else float(value) for value in values])
         return truth
+
+    def without_table(self) -> "Dataset":
+        "With only the labels to say which photos show a concept."
+        return replace(self, concepts=tuple(replace(concept, classes=None) for concept in self.concepts))
 
     def known(self, samples: Sequence[Sample]) -> Tensor:
         "Whether the table or a label says anything about each concept on these photos, (concepts,)."

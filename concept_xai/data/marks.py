@@ -13,24 +13,28 @@ import torch
 from torch import Tensor
 
 from .dataset import Mark, Sample
-from .geometry import Geometry
-from .supervision import read_mask
+from .geometry import Cells, Geometry, grid_shape
+from .masks import read_mask
 
 # %% ../../nbs/data/06_marks.ipynb #0dae98f0
-def mark_map(mark: Mark, frame: Geometry, cells: int, sigma: float) -> Tensor:
-    "One mark on the grid, (cells, cells). It is all zero if the mark lies outside the view."
-    geometry, edges = frame.scaled(cells), torch.arange(cells)  # one unit of this view is one cell
+def mark_map(mark: Mark, frame: Geometry, cells: Cells, sigma: float) -> Tensor:
+    "One mark on the grid, (rows, columns). It is all zero if the mark lies outside the view."
+    geometry, (rows, columns) = frame.scaled(cells), grid_shape(cells)  # one unit of this view is one cell
+    across, down = torch.arange(columns), torch.arange(rows)
     cover: Tensor
     if mark.point is not None:
         x, y = geometry.to_view(mark.point)
-        distances = (edges[None] + 0.5 - x) ** 2 + (edges[:, None] + 0.5 - y) ** 2
-        cover = ((distances.min() - distances) / (2 * (sigma / 224 * cells) ** 2)).exp() * geometry.sees(mark.point)
+        distances = (across + 0.5 - x) ** 2 + (down[:, None] + 0.5 - y) ** 2
+        spread = sigma / 224 * min(rows, columns)
+        cover = ((distances.min() - distances) / (2 * spread**2)).exp() * geometry.sees(mark.point)
     elif mark.box is not None:
-        x1, y1, x2, y2 = ((corner - edges).clamp(0, 1) for corner in geometry.to_view(mark.box))
+        x1, y1, x2, y2 = (
+            (at - edges).clamp(0, 1) for at, edges in zip(geometry.to_view(mark.box), [across, down] * 2, strict=True)
+        )
         cover = (y2 - y1)[:, None] * (x2 - x1)[None]
     else:
         assert mark.mask is not None
-        cover = geometry.map_to_view(read_mask(mark.mask), cells)
+        cover = geometry.map_to_view(read_mask(mark.mask, mark.values), cells)
     return cover / cover.max().clamp_min(1e-12)
 
 
@@ -39,9 +43,9 @@ def in_view(mark: Mark, frame: Geometry) -> bool:
     return bool(mark_map(mark, frame, cells=16, sigma=8).any())
 
 
-def part_maps(marks: Sequence[Mark], frame: Geometry, parts: Sequence[str], cells: int, sigma: float) -> Tensor:
-    "The marks of one photo, (parts, cells, cells)."
-    maps = torch.zeros(len(parts), cells, cells)
+def part_maps(marks: Sequence[Mark], frame: Geometry, parts: Sequence[str], cells: Cells, sigma: float) -> Tensor:
+    "The marks of one photo, (parts, rows, columns)."
+    maps = torch.zeros(len(parts), *grid_shape(cells))
     for mark in marks:
         if mark.part in parts:
             index = parts.index(mark.part)
@@ -65,10 +69,10 @@ def _as_region(mark: Mark, frame: Geometry, square: int) -> Mark:
     return Mark(mark.part, box=(x - reach, y - reach, x + reach, y + reach))
 
 
-def region_mask(marks: Sequence[Mark], frame: Geometry, size: int, square: int = 0) -> Tensor:
+def region_mask(marks: Sequence[Mark], frame: Geometry, size: Cells, square: int = 0) -> Tensor:
     "The pixels (size, size) of a part's boxes and masks or, if it has none, of a `square` around each point."
     drawn = [mark for mark in marks if mark.point is None] or (marks if square else [])
-    region = torch.zeros(size, size, dtype=torch.bool)
+    region = torch.zeros(grid_shape(size), dtype=torch.bool)
     for mark in drawn:
         region |= mark_map(_as_region(mark, frame, square), frame, size, sigma=0) >= 0.5
     return region
@@ -87,16 +91,16 @@ def part_points(marks: Sequence[Mark], frame: Geometry) -> Tensor:
     return torch.stack([region_centre(region_mask([mark], frame, 224)) for mark in marks])
 
 
-def cells_at(points: Tensor, cells: int) -> Tensor:
-    "The index (...) in a flattened grid of `cells` by `cells` for each of `points` (..., 2) from 0 to 1."
-    x, y = (points * cells).long().clamp(0, cells - 1).unbind(-1)
-    return y * cells + x
+def cells_at(points: Tensor, cells: Cells) -> Tensor:
+    "The index (...) in a flattened grid of `cells` for each of `points` (..., 2) from 0 to 1."
+    (rows, columns), (x, y) = grid_shape(cells), points.unbind(-1)
+    return (y * rows).long().clamp(0, rows - 1) * columns + (x * columns).long().clamp(0, columns - 1)
 
 
-def part_patches(marks: Sequence[Mark], frame: Geometry, cells: int) -> Tensor:
-    "The patches (cells, cells) that hold a part's points, or that its regions cover by half as much as any."
+def part_patches(marks: Sequence[Mark], frame: Geometry, cells: Cells) -> Tensor:
+    "The patches (rows, columns) that hold a part's points, or that its regions cover by half as much as any."
     patches = region_mask(marks, frame, cells).flatten()
-    return patches.index_fill(0, cells_at(part_points(marks, frame), cells), True).view(cells, cells)
+    return patches.index_fill(0, cells_at(part_points(marks, frame), cells), True).view(grid_shape(cells))
 
 # %% ../../nbs/data/06_marks.ipynb #cb0f79ca
 def object_mask(sample: Sample, seen: Mapping[str, Sequence[Mark]], size: int, square: int) -> Tensor:

@@ -13,6 +13,7 @@ from pathlib import Path
 from ..data.dataset import Concept, Dataset, Sample
 from ..data.duplicates import warn_of_duplicates
 from ..data.images import inspect_photos
+from ..data.labels import is_wide_table, read_labels
 from ..data.layouts import read_folder, read_list
 from ..data.splits import complete_splits
 from concept_xai.data.supervision import (
@@ -21,7 +22,6 @@ from concept_xai.data.supervision import (
     part_rows,
     read_clicks,
     read_concept_rows,
-    read_labels,
     read_regions,
 )
 from ..data.tables import check_table_size, english_name, find_header, normalise_name, read_text
@@ -119,12 +119,15 @@ def read_data(
         data = replace(data, concepts=stored, samples=_labelled_for(data, stored))
     samples, vocabulary = _inspected(data, skip_unreadable), data.concepts
     if labels is not None:
-        answered, vocabulary = read_labels(Path(labels).expanduser(), samples, vocabulary)
+        replaced = concepts is None and not stored and is_wide_table(Path(labels).expanduser())  # a data set's own
+        answered, vocabulary = read_labels(Path(labels).expanduser(), samples, () if replaced else vocabulary)
         samples = [replace(s, labels={**s.labels, **answered.get(s.name, {})}) for s in samples]
     for table, read in ((clicks, read_clicks), (regions, read_regions)):
         if table is not None:
             marks = read(Path(table).expanduser(), samples, vocabulary)
             samples = [replace(s, marks=s.marks + marks.get(s.name, ())) for s in samples]
+    marked = {mark.concept for sample in samples for mark in sample.marks if mark.concept == mark.part}
+    vocabulary = tuple(replace(c, part=c.part or c.name) if c.name in marked else c for c in vocabulary)
     readable = [replace(sample, path=sample.path.absolute()) for sample in samples if sample.digest]
     bundled = (
         bool(vocabulary)

@@ -67,7 +67,8 @@ def _cut_cub(root: Path, data: Dataset, photos: list[Sample], out: Path, side: i
         write_lines(target / f"{name}.txt", rows(root / f"{name}.txt"))
     write_lines(out / "attributes.txt", rows(root.resolve().parent / "attributes.txt"))
     classes = {sample.class_name for sample in photos}
-    placed = (c for c in data.concepts if c.part and not {"upperparts", "underparts", "head"} & {c.name.split()[-1]})
+    placed = (c for c in data.concepts if c.part and not c.name.endswith(("upperparts", "underparts")))
+    placed = (c for c in placed if c.part != "crown" or c.name.endswith("crown"))  # not the whole head's patterns
     owners = {concept: sorted(classes.intersection(concept.classes or ())) for concept in placed}
     if table := [(name, c.name, c.part) for c, names in owners.items() if len(names) >= 3 for name in names]:
         write_table(out / "concepts.csv", ["class", "concept", "part"], table)

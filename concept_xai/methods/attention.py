@@ -96,10 +96,14 @@ class FocusedAttention(nn.Module):
         usual = visibilities.nanquantile(0.1, dim=0).clamp_max(_FULLY_OPEN)
         self.clear = usual.where(self.gated & ~usual.isnan(), self.clear)
 
+    def concept_logits_at(self, features: Tensor, standardise: Standardise) -> Tensor:
+        "Each concept's logit if it were read at one position alone, (batch, positions, concepts)."
+        weight = self.what.weight / standardise.std
+        return _at_each_position(features, weight) + self.what.bias - weight @ standardise.mean
+
     def maps(self, features: Tensor, standardise: Standardise, attended: AttentionOutput) -> ConceptMaps:
         "The scores of `attended`, position by position."
-        weight = self.what.weight / standardise.std
-        what = _at_each_position(features, weight) + self.what.bias - weight @ standardise.mean
+        what = self.concept_logits_at(features, standardise)
         attention = attended.attention[..., self.part_of] * attended.gate[:, None]
         return ConceptMaps(attention * what, torch.zeros_like(self.what.bias), attention)
 
@@ -113,13 +117,13 @@ def place_loss(log_attention: Tensor, places: Tensor) -> Tensor:
     return batch_mean(-(places * log_attention).sum(), places.sum())
 
 # %% ../../nbs/methods/03_attention.ipynb #9f09fff3
-def mask_around(places: Tensor) -> Tensor:
-    "The positions on and around the teacher's `places` (batch, positions, parts), in the same shape."
-    cells = math.isqrt(places.shape[1])
-    core, margin = places > places.amax(dim=1, keepdim=True) / 2, max(1, round(cells / 8))
-    steps = torch.arange(cells, device=places.device)
-    near = ((steps[:, None] - steps).abs() <= margin).float()
-    reached: Tensor = near @ core.mT.unflatten(2, (cells, cells)).float() @ near
+def mask_around(places: Tensor, rows: int | None = None) -> Tensor:
+    "The positions on and around `places` (batch, positions, parts), on a square grid or one of so many `rows`."
+    rows = rows or math.isqrt(places.shape[1])
+    core, margin = places > places.amax(dim=1, keepdim=True) / 2, max(1, round(rows / 8))
+    steps = (torch.arange(count, device=places.device) for count in (rows, places.shape[1] // rows))
+    down, across = (((each[:, None] - each).abs() <= margin).float() for each in steps)
+    reached: Tensor = down @ core.mT.unflatten(2, (rows, -1)).float() @ across
     return reached.flatten(2).mT > 0
 
 

@@ -6,14 +6,16 @@
 __all__ = ['BlackBoxOptions', 'BlackBox']
 
 # %% ../../nbs/methods/11_black_box.ipynb #694cd0c5
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
+from typing import ClassVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from ..backbones.backbone import Backbone, Features
 from ..backbones.normalisation import Standardise
-from ..core.batches import TrainingData
+from ..core.batches import Batch, TrainingData
+from ..core.logistic_head import fit_logistic_head
 from ..core.model import Model, ModelOutput, Requirements, TeacherChoice
 from ..core.options import Options, option
 from ..data.dataset import Concept, Dataset
@@ -23,7 +25,22 @@ from ..data.dataset import Concept, Dataset
 class BlackBoxOptions(Options):
     "The black box's settings."
 
+    FORMERLY: ClassVar = {"solver": "loop"}
+
     weight_decay: float = option(0.1)
+    solver: str = option("loop", among=("loop", "logistic"))
+
+
+_LOOP_OPTIONS = {
+    "epochs",
+    "batch_size",
+    "learning_rate",
+    "weight_decay",
+    "optimiser",
+    "schedule",
+    "patience",
+    "finetune",
+}
 
 
 class BlackBox(Model[BlackBoxOptions]):
@@ -42,8 +59,20 @@ class BlackBox(Model[BlackBoxOptions]):
     def get_requirements(cls, data: Dataset, options: BlackBoxOptions, choice: TeacherChoice) -> Requirements:
         return Requirements(concepts=())
 
+    @classmethod
+    def default_options(cls, data: Dataset, choice: TeacherChoice, given: Set[str]) -> dict[str, object]:
+        return {} if given & _LOOP_OPTIONS or len(data.split("train")) > 20_000 else {"solver": "logistic"}
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        return super().losses(batch) if self.options.solver == "loop" else {}
+
     def on_fit_start(self, train_data: TrainingData) -> None:
-        if self.options.standardise:
+        if self.options.solver == "logistic":
+            tokens, photos = train_data.collect(lambda features: features.token), train_data.training
+            inputs = (self.standardise.fit([tokens]) if self.options.standardise else self.standardise)(tokens).cpu()
+            classes, weights = train_data.dataset.class_indices(photos), train_data.sample_weight(photos)
+            self.head.load_state_dict(fit_logistic_head(inputs, classes, len(self.classes), weights)._asdict())
+        elif self.options.standardise:
             self.standardise.fit([train_data.collect(lambda features: features.token, train_data.shuffled()[:1024])])
 
     def compute_output(self, features: Features) -> ModelOutput:

@@ -6,7 +6,8 @@
 __all__ = ['FocusedOptions', 'assign_parts', 'prior_correction', 'Focused']
 
 # %% ../../nbs/methods/04_focused.ipynb #59cdf162
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -15,12 +16,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..backbones.backbone import Backbone, Features
-from ..core.batches import Batch, TrainingData
+from ..core.batches import Batch, NoTeacher, TrainingData
 from ..core.bottleneck import ConceptOptions, PrototypeModel
 from ..core.layers import ConceptMaps, concept_loss
-from ..core.model import ModelOutput
+from ..core.model import ModelOutput, Requirements, TeacherChoice, require_concepts
 from ..core.options import option
-from ..data.dataset import Concept
+from ..data.dataset import Concept, Dataset
+from ..data.findings import finding_parts
 from concept_xai.methods.attention import (
     AttentionOutput,
     FocusedAttention,
@@ -30,6 +32,15 @@ from concept_xai.methods.attention import (
     place_loss,
     visibility_loss,
 )
+from concept_xai.methods.concept_kinds import (
+    attribute_loss,
+    finding_loss,
+    finding_maps,
+    group_log_softmax,
+    rival_logits,
+)
+from ..teachers.base import PartTeacher
+from ..teachers.clicks import fit_patch_probe
 from ..teachers.names import NamesTeacher
 from ..utils.console import batches
 from ..utils.moved import keeps_old_names
@@ -44,16 +55,34 @@ class FocusedOptions(ConceptOptions):
     concept_weight: float = option(5.0)
     place_weight: float = option(3.0)
     sight_weight: float = option(3.0)  # of the visibility loss; with 0 there are no gates
+    finding_weight: float = option(400.0)
     share_maps: bool = True
     sharpness: float = option(2.0, low=0.1, high=10)
     part_dropout: float = option(0.3, high=0.9)
     weight_decay: float = option(1.0)
 
 
+def _map_key(concept: Concept, options: FocusedOptions) -> tuple[str, str] | None:
+    if concept.part and (options.share_maps or concept.finding):
+        return "part", concept.part
+    return ("attribute", concept.attribute) if concept.attribute else None
+
+
+def _attribute_groups(concepts: Sequence[Concept]) -> tuple[list[int], list[bool]]:
+    "For each concept, the first value of its attribute, and whether it has any other value to exclude."
+    keys, first = (
+        [c.attribute if c.attribute and not c.finding else k for k, c in enumerate(concepts)],
+        dict[object, int](),
+    )
+    counts = Counter(keys)
+    return [first.setdefault(key, k) for k, key in enumerate(keys)], [counts[key] > 1 for key in keys]
+
+
 def assign_parts(concepts: Sequence[Concept], options: FocusedOptions) -> tuple[list[int], list[bool]]:
     "The number of each concept's part, and whether each part has a gate."
-    keys = [concept.part if concept.part and options.share_maps else k for k, concept in enumerate(concepts)]
-    gated = {key: bool(concept.part and options.sight_weight) for key, concept in zip(keys, concepts, strict=True)}
+    keys = [_map_key(concept, options) or k for k, concept in enumerate(concepts)]
+    gates = (bool(concept.part and not concept.finding and options.sight_weight) for concept in concepts)
+    gated = dict(zip(keys, gates, strict=True))
     numbers = {key: number for number, key in enumerate(gated)}
     return [numbers[key] for key in keys], list(gated.values())
 
@@ -73,42 +102,135 @@ class Focused(PrototypeModel[FocusedOptions]):
 
     method, version, options_type = "focused", 2, FocusedOptions
     uses_teacher, needs_places, default_teacher = True, True, "names"
-    shared_part_of: Tensor  # (concepts,): their parts, were the maps shared
+    maps_findings = True
+    shared_part_of: Tensor  # (concepts,), like the next three: their parts, were the maps shared
+    is_finding: Tensor
+    attribute_of: Tensor
+    is_value: Tensor
 
     def __init__(
         self, backbone: Backbone, classes: Sequence[str], concepts: Sequence[Concept], options: FocusedOptions
     ):
         super().__init__(backbone, classes, concepts, options)
         self.focus = FocusedAttention(backbone.width, *assign_parts(concepts, options), options.sharpness)
-        self.register_buffer(
-            "shared_part_of", torch.tensor(assign_parts(concepts, FocusedOptions())[0]), persistent=False
+        lists = (
+            assign_parts(concepts, FocusedOptions())[0],
+            [bool(c.finding) for c in concepts],
+            *_attribute_groups(concepts),
         )
+        for name, values in zip(("shared_part_of", "is_finding", "attribute_of", "is_value"), lists, strict=True):
+            self.register_buffer(name, torch.tensor(values), persistent=False)
+        self.has_findings, self.has_values = any(lists[1]), any(lists[3])
+        if self.has_findings or self.has_values:
+            nn.init.zeros_(self.focus.what.weight)
+            nn.init.zeros_(self.focus.where.weight)
+        if self.has_findings:
+            self.finder = nn.Linear(backbone.width, len(self.focus.gated))  # a logit for each part at each position
         for weight in self.head.parameters():
             nn.init.zeros_(weight)  # random weights would linger, and show up as reasons
 
+    @classmethod
+    def default_options(cls, data: Dataset, choice: TeacherChoice, given: Set[str]) -> dict[str, object]:
+        by_labels = {"sharpness": 1, "concept_weight": 50, "sight_weight": 0} if choice.optional else {}
+        return {**by_labels, **({"weight_decay": 0.2} if finding_parts(data) else {})}
+
+    @classmethod
+    def get_requirements(cls, data: Dataset, options: FocusedOptions, choice: TeacherChoice) -> Requirements:
+        return Requirements(require_concepts(data), teacher=not choice.optional or options.sight_weight > 0, truth=True)
+
     def read(self, features: Features) -> ConceptMaps:
-        return self.focus.maps(features.grid.flatten(1, 2), self.standardise, self._attend(features))
+        attended = self._attend(features)
+        found = self.focus.maps(features.grid.flatten(1, 2), self.standardise, attended)
+        if self.has_values:
+            rivals = rival_logits(attended.concept_logits, self.attribute_of) * self.is_value
+            found = found._replace(maps=found.maps - found.attention * rivals[:, None])
+        if self.has_findings:
+            own = self._find(features)[1]
+            found = ConceptMaps(*(new.where(self.is_finding, old) for new, old in zip(own, found, strict=True)))
+        return found
 
     def compute_output(self, features: Features) -> ModelOutput:
-        attended = self._attend(features)
-        return super().compute_output(features)._replace(presence=attended.gate * attended.concept_logits.sigmoid())
+        attended, output = self._attend(features), super().compute_output(features)
+        presence = attended.concept_logits.sigmoid()
+        if self.has_values:
+            presence = (
+                group_log_softmax(attended.concept_logits, self.attribute_of).exp().where(self.is_value, presence)
+            )
+        return output._replace(presence=output.presence.where(self.is_finding, attended.gate * presence))
+
+    def lr_scale(self, name: str) -> float:
+        "A finding's kind is learnt from few patches, which it would soon know by heart. Its finder starts out right."
+
+        scales = {"head": 2, "focus.what": 0.3, "finder": 0.1} if self.has_findings else {}
+        return scales.get(name.rpartition(".")[0], 1)
+
+    def on_fit_start(self, train_data: TrainingData) -> None:
+        super().on_fit_start(train_data)
+        photos = train_data.training[:: len(train_data.training) // 4096 + 1]
+        self._counts = (train_data.dataset.truth(photos) == 1).sum(dim=0).to(self.head.bias)
+        if self.has_findings and isinstance(train_data.teacher, PartTeacher):
+            self._start_finder(train_data, train_data.teacher)
+
+    def _start_finder(self, train_data: TrainingData, teacher: PartTeacher) -> None:
+        "One position in a hundred shows a finding, which the loop would take long to learn."
+        photos = train_data.shuffled()[:64]
+        grid, coverage = (
+            self.standardise(train_data.features(photos).grid.flatten(1, 2)),
+            self._by_part(teacher.coverage(photos)),
+        )
+        for part in self.focus.part_of[self.is_finding].unique():
+            target = coverage[..., part]
+            probe = fit_patch_probe(grid, target, torch.full_like(target, 1 / target.numel()), penalty=1e-5)
+            self.finder.weight[part], self.finder.bias[part] = probe[:-1], probe[-1]
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        options, focus = self.options, self.focus
-        attended, places = self._attend(batch.features), self._by_part(batch.teacher.places(batch.samples))
-        kept = drop_parts(attended.visibility, options.part_dropout)[:, focus.part_of] if options.part_dropout else 1
+        options, attended, losses = self.options, self._attend(batch.features), {}
         labels = batch.labels if isinstance(batch.teacher, NamesTeacher) else batch.truth  # it guesses the unknown
-        losses = {
-            "class": batch.class_loss(self.head(attended.scores * kept)),
-            "concept": options.concept_weight * concept_loss(attended.concept_logits, labels),
-            "place": options.place_weight * place_loss(attended.attention_logits.log_softmax(dim=1), places),
+        logits = attended.concept_logits
+        if self.has_values:
+            log_presence = group_log_softmax(logits, self.attribute_of)
+            losses["attribute"] = options.concept_weight * attribute_loss(
+                log_presence, labels * self.is_value, self._counts
+            )
+            logits = logits - rival_logits(logits, self.attribute_of) * self.is_value
+            labels = labels.masked_fill(self.is_value, torch.nan)
+        if self.has_findings:
+            where, found = self._find(batch.features)
+            logits = found.scores.where(self.is_finding, logits)
+            if isinstance(batch.teacher, PartTeacher):
+                coverage = self._by_part(batch.teacher.coverage(batch.samples))
+                coverage = coverage.where(self._by_part(self.is_finding) > 0, torch.nan)
+                losses["finding"] = options.finding_weight * finding_loss(where, coverage)
+        kept = drop_parts(attended.visibility, options.part_dropout)[:, self.focus.part_of] if self._drops_parts else 1
+        return {
+            "class": batch.class_loss(self.head(attended.gate * logits * kept)),
+            "concept": options.concept_weight * concept_loss(logits, labels, 1 + 3 * self.is_finding),
+            **losses,
+            **({} if isinstance(batch.teacher, NoTeacher) else self._place_losses(batch, attended)),
         }
+
+    def _place_losses(self, batch: Batch, attended: AttentionOutput) -> dict[str, Tensor]:
+        options, focus = self.options, self.focus
+        places = self._by_part(batch.teacher.places(batch.samples)) * (1 - self._by_part(self.is_finding))
+        losses = {"place": options.place_weight * place_loss(attended.attention_logits.log_softmax(dim=1), places)}
         if focus.sight:
-            mask = mask_around(places)
+            mask = mask_around(places, batch.features.grid.shape[1])
             covered = focus.masked_visibility(batch.features.grid.flatten(1, 2), self.standardise, attended, mask)
             shown, hidden = self._shown(places, batch.truth), focus.gated & ~mask.all(dim=1)
             losses["sight"] = options.sight_weight * visibility_loss(attended.visibility, shown, covered, hidden)
         return losses
+
+    @property
+    def _drops_parts(self) -> bool:
+        "Not with findings: a diseased leaf without its lesion would be a healthy one under the wrong name."
+        return bool(self.options.part_dropout) and not self.has_findings
+
+    def _find(self, features: Features) -> tuple[Tensor, ConceptMaps]:
+        "Each part's logits as a finding, (batch, positions, parts), and each concept's maps as one."
+        grid, weight = features.grid.flatten(1, 2), self.finder.weight / self.standardise.std
+        where = grid @ weight.T + self.finder.bias - weight @ self.standardise.mean
+        kinds = self.focus.concept_logits_at(grid, self.standardise)
+        return where, finding_maps(where[..., self.focus.part_of], kinds, self.focus.part_of, features.grid.shape[1])
 
     def on_epoch_end(self, train_data: TrainingData, epoch: int) -> None:
         if self.focus.sight:
@@ -126,12 +248,14 @@ class Focused(PrototypeModel[FocusedOptions]):
             photos = train_data.shuffled()[:4096]
             logits, classes = train_data.collect(self.classify, photos).cpu(), train_data.dataset.class_indices(photos)
             self.head.bias.add_(prior_correction(logits, classes, train_data.sample_weight(photos)).to(self.head.bias))
-        for weight in self.head.parameters():
+        for weight in self.head.parameters() if self._drops_parts else ():
             weight.div_(keep_fraction(len(self.focus.gated), self.options.part_dropout))
 
     def similarity(self, features: Features) -> Tensor:
         "A concept's prototype lies halfway between the direction that finds its part and the one that reads it."
         where, what = F.normalize(self.focus.where.weight)[self.focus.part_of], F.normalize(self.focus.what.weight)
+        if self.has_findings:
+            where = F.normalize(self.finder.weight)[self.focus.part_of].where(self.is_finding[:, None], where)
         return F.normalize(self.standardise(features.grid.flatten(1, 2)), dim=-1) @ F.normalize(where + what).T
 
     def _attend(self, features: Features) -> AttentionOutput:

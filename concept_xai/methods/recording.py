@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from ..backbones.backbone import Features
 from ..core.batches import TrainingData
+from ..data.geometry import Cells, grid_shape
 
 # %% ../../nbs/methods/10_recording.ipynb #90537132
 class Recording(NamedTuple):
@@ -32,11 +33,11 @@ class Recorder(nn.Module):
     maps: Tensor
     filled: Tensor  # how many epochs and photos
 
-    def __init__(self, epochs: int, photos: int, concepts: int, width: int, cells: int) -> None:
+    def __init__(self, epochs: int, photos: int, concepts: int, width: int, cells: Cells) -> None:
         super().__init__()
         self.register_buffer("digests", torch.zeros(photos, 32, dtype=torch.uint8))
         self.register_buffer("vectors", torch.zeros(epochs, photos, concepts, width))
-        self.register_buffer("maps", torch.zeros(epochs, photos, concepts, cells, cells))
+        self.register_buffer("maps", torch.zeros(epochs, photos, concepts, *grid_shape(cells)))
         self.register_buffer("filled", torch.zeros(2, dtype=torch.long))
 
     def record(

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.geometry import upsample
+from ..data.geometry import Cells, grid_shape, upsample
 from ..data.marks import cells_at
 from .bootstrap import ratio
 
@@ -43,15 +43,15 @@ def iou_and_rep(areas: Tensor, region: Tensor) -> tuple[Tensor, Tensor]:
     return shared / (pixels_in(areas) + whole - shared), shared / whole
 
 # %% ../../nbs/metrics/05_maps.ipynb #e4f59f7c
-def centre_map(cells: int) -> Tensor:
-    "The fixed blob, (cells, cells): a Gaussian that is above half its maximum on 32% of the view."
-    offsets = ((torch.arange(cells) + 0.5) / cells - 0.5) ** 2
-    return (-(offsets[:, None] + offsets) / (2 * 0.27**2)).exp()
+def centre_map(cells: Cells) -> Tensor:
+    "The fixed blob, (rows, columns): a Gaussian that is above half its maximum on 32% of the view."
+    down, across = (((torch.arange(count) + 0.5) / count - 0.5) ** 2 for count in grid_shape(cells))
+    return (-(down[:, None] + across) / (2 * 0.27**2)).exp()
 
 
-def centre_ranks(size: int) -> Tensor:
+def centre_ranks(size: Cells) -> Tensor:
     "How many pixels are nearer to the centre than each, (size, size). Those below n make a disc of n pixels."
-    return centre_map(size).flatten().argsort(descending=True, stable=True).argsort().view(size, size)
+    return centre_map(size).flatten().argsort(descending=True, stable=True).argsort().view(grid_shape(size))
 
 # %% ../../nbs/metrics/05_maps.ipynb #44075ec0
 def top_patch_hits(maps: Tensor, positive: Tensor) -> Tensor:
@@ -89,10 +89,10 @@ def active_patches(top_scores: Tensor) -> Tensor:
     return top_scores[..., None, :] > torch.tensor(THRESHOLDS)[:, None]
 
 # %% ../../nbs/metrics/05_maps.ipynb #52804f2d
-def centres_in(region: Tensor, cells: int) -> Tensor:
-    "Whether the centre of each patch lies in a `region` (size, size), (cells * cells,)."
-    centres = ((torch.arange(cells) + 0.5) / cells * len(region)).long()
-    return region[centres][:, centres].flatten()
+def centres_in(region: Tensor, cells: Cells) -> Tensor:
+    "Whether the centre of each patch lies in a `region` (size, size), (positions,)."
+    down, across = (((torch.arange(count) + 0.5) / count * len(region)).long() for count in grid_shape(cells))
+    return region[down][:, across].flatten()
 
 
 def first_rank(similarity: Tensor, wanted: Tensor) -> Tensor:

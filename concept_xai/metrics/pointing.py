@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..data.dataset import Dataset, Mark, Sample, parts_of
 from ..data.marks import in_view
-from ..data.supervision import read_mask
+from ..data.masks import read_mask
 
 # %% ../../nbs/metrics/04_pointing.ipynb #369cab7b
 def hits_mark(peaks: Tensor, mark: Mark, photo_size: tuple[int, int]) -> Tensor:
@@ -24,7 +24,7 @@ def hits_mark(peaks: Tensor, mark: Mark, photo_size: tuple[int, int]) -> Tensor:
         return ((peaks >= torch.tensor(mark.box[:2])) & (peaks <= torch.tensor(mark.box[2:]))).all(dim=-1)
     assert mark.mask is not None
     x, y = torch.minimum(peaks.nan_to_num().long(), torch.tensor(photo_size) - 1).unbind(-1)
-    return torch.from_numpy(read_mask(mark.mask))[y, x] & ~peaks.isnan().any(dim=-1)
+    return torch.from_numpy(read_mask(mark.mask, mark.values))[y, x] & ~peaks.isnan().any(dim=-1)
 
 
 def pointing_hits(peaks: Tensor, samples: Sequence[Sample], data: Dataset) -> tuple[Tensor, Tensor]:

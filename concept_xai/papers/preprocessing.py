@@ -16,7 +16,8 @@ from PIL import Image
 
 from ..data.dataset import Box, Concept, Dataset, Mark, Sample
 from ..data.images import inspect_photos, open_photo
-from ..data.supervision import read_labels, read_regions
+from ..data.labels import read_labels
+from ..data.supervision import read_regions
 from ..datasets.birds import BIRD_TRAITS
 from ..datasets.subsets import first_photos
 from ..datasets.synthetic_dataset import example_birds, example_folder

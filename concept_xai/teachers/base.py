@@ -14,6 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..data.dataset import Dataset, Sample, part_concept_matrix, parts_of
+from ..data.findings import finding_parts, finding_patches
+from ..data.geometry import Cells, grid_shape
 from ..data.marks import part_maps
 from ..utils.console import progress
 from ..utils.distributed import map_sharded
@@ -37,9 +39,9 @@ class Teacher(Protocol):
         "Whether the teacher sees each concept in the photo, (batch, concepts), boolean."
 
 
-def resample_maps(maps: Tensor, cells: int) -> Tensor:
-    "A teacher's maps (batch, channels, rows, columns) on the model's grid, (batch, cells * cells, channels)."
-    return F.interpolate(maps, (cells, cells), mode="bilinear", antialias=True).flatten(2).transpose(1, 2)
+def resample_maps(maps: Tensor, cells: Cells) -> Tensor:
+    "A teacher's maps (batch, channels, rows, columns) on the model's grid, (batch, positions, channels)."
+    return F.interpolate(maps, grid_shape(cells), mode="bilinear", antialias=True).flatten(2).transpose(1, 2)
 
 # %% ../../nbs/teachers/01_base.ipynb #e8c1f134
 @keeps_old_names
@@ -63,6 +65,10 @@ class PartTeacher:
     def detects(self, samples: Sequence[Sample]) -> Tensor:
         return self.image_scores(samples) > 0.5
 
+    def coverage(self, samples: Sequence[Sample]) -> Tensor:
+        "How likely each position is to show each concept's part, (batch, positions, concepts)."
+        return self._by_concept(self._stacked(samples))
+
     def _stacked(self, samples: Sequence[Sample]) -> Tensor:
         return torch.stack([self.maps[sample.name] for sample in samples]).float()
 
@@ -74,12 +80,19 @@ class PartTeacher:
         return self.data.truth(samples).nan_to_num(1)
 
 
-def annotation_teacher(data: Dataset, samples: Sequence[Sample], cells: int) -> PartTeacher:
+def annotation_teacher(data: Dataset, samples: Sequence[Sample], cells: Cells) -> PartTeacher:
     "A teacher for `samples` that reads the marks of each one."
-    parts = parts_of(data)
+    parts, findings = parts_of(data), finding_parts(data)
+
+    def maps(sample: Sample) -> Tensor:
+        own = part_maps(sample.marks, sample.frame, parts, cells, sigma=10)
+        for part in findings:
+            marks = [mark for mark in sample.marks if mark.part == part]
+            own[parts.index(part)] = finding_patches(marks, sample.frame, cells).nan_to_num()
+        return own.flatten(1).T.half()
 
     def read(own: Sequence[Sample]) -> list[Tensor]:
         photos = progress(own, "Reading annotations", quicker="--teacher clicks reads at most 300 photos' marks.")
-        return [part_maps(s.marks, s.frame, parts, cells, sigma=10).flatten(1).T.half() for s in photos]
+        return [maps(sample) for sample in photos]
 
     return PartTeacher(data, dict(zip((sample.name for sample in samples), map_sharded(read, samples), strict=True)))

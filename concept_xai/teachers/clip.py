@@ -20,7 +20,7 @@ from ..backbones.backbone import Backbone, Origin, View, weights_digest
 from ..backbones.features import FeatureSource, PhotoCache, cached_features
 from ..backbones.libraries import ImageEmbedder, download_errors, fetch_clip, tower_blueprint
 from ..data.dataset import Dataset, Sample
-from ..data.geometry import Geometry
+from ..data.geometry import Cells, Geometry
 from ..data.images import to_pixels
 from .base import resample_maps
 from ..utils.cache import digest_of
@@ -119,7 +119,7 @@ def clip_prompts(data: Dataset, subject: str) -> list[str]:
 
 @keeps_old_names
 class ClipTeacher:
-    "Teaches the concepts of `data` on the photos `samples`, on a grid of `cells` by `cells`."
+    "Teaches the concepts of `data` on the photos `samples`, on a grid of `cells`."
 
     def __init__(
         self,
@@ -127,7 +127,7 @@ class ClipTeacher:
         samples: Sequence[Sample],
         clip: Clip,
         crop_size: int,
-        cells: int,
+        cells: Cells,
         subject: str = "",
         centre: bool = False,
     ) -> None:

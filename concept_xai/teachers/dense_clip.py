@@ -8,6 +8,7 @@ __all__ = ['FEWER_TEXTS', 'DenseClip']
 # %% ../../nbs/teachers/06_dense_clip.ipynb #fce88e87
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from ..backbones.features import PhotoCache
 from ..backbones.libraries import download_errors, fetch_clip, fetch_transformers_clip
 from ..backbones.sources import is_clip_source
 from ..data.dataset import Sample
+from ..data.images import to_pixels
 from ..utils.cache import digest_of
 from ..utils.console import batches, progress
 from ..utils.errors import InputError
@@ -110,7 +112,12 @@ class DenseClip:
             _, patches, self.width = self._towers.patches(torch.zeros(1, 3, own.size, own.size, device=device)).shape
         self.model, self.device, self.tiles = self._towers.model, device, math.ceil(14 / math.isqrt(patches))
         self.view, self.cells = View(self.tiles * own.size, own.mean, own.std, whole), self.tiles * math.isqrt(patches)
+        self.aspect = 1.0
         self._texts: dict[str, Tensor] = {}
+
+    def set_view(self, whole: bool, aspect: float) -> None:
+        "A view that is not square is stretched to one."
+        self.view, self.aspect = replace(self.view, whole=whole), aspect
 
     @torch.no_grad()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
@@ -123,14 +130,15 @@ class DenseClip:
 
     def embed_patches(self, samples: Sequence[Sample]) -> Tensor:
         "Unit vectors (photos, cells, cells, width), on the CPU and in half precision."
-        tower = self._towers.image_tower
-        key = digest_of("dense clip", 1, weights_digest(tower), repr(tower), self.view.cache_key())
+        tower, stretch = self._towers.image_tower, {} if self.aspect == 1 else {"aspect": self.aspect}
+        key = digest_of("dense clip", 1, weights_digest(tower), repr(tower), self.view.cache_key() | stretch)
         cache = PhotoCache(key, (self.cells, self.cells, self.width), self._compute)
         cache.fill(samples, "Looking for the names", 8, "Lower --set names_photos=N, or click the parts on 20 photos.")
         return cache.read(samples)
 
     def _compute(self, photos: Iterable[Image.Image]) -> Tensor:
-        pixels, count = self.view.normalise(self.view.pixels(photos).to(self.device)), self.tiles
+        views = (replace(self.view.geometry(photo.size), aspect=self.aspect).view(photo) for photo in photos)
+        pixels, count = self.view.normalise(to_pixels(views).to(self.device)), self.tiles
         tiles = pixels.unflatten(3, (count, -1)).unflatten(2, (count, -1)).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
         patches = F.normalize(self._towers.patches(tiles), dim=-1)  # (photos * tiles * tiles, patches, width)
         by_tile = patches.reshape(len(pixels), count, count, self.cells // count, self.cells // count, self.width)

@@ -36,8 +36,9 @@ def _box_around(place: Tensor, sample: Sample) -> Box | None:
     "From one concept's place, (positions,)."
     if not place.any():
         return None
-    cells = round(len(place) ** 0.5)
-    corners = (place >= place.max() / 10).view(cells, cells).nonzero().flip(-1)  # (x, y)
+    rows = round((len(place) / sample.aspect) ** 0.5)
+    cells = rows, len(place) // rows
+    corners = (place >= place.max() / 10).view(cells).nonzero().flip(-1)  # (x, y)
     x1, y1, x2, y2 = sample.frame.scaled(cells).to_photo(torch.cat([corners.amin(0), corners.amax(0) + 1])).tolist()
     return _within((x1, y1, x2, y2), sample)
 

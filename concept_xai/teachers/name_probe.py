@@ -13,6 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..data.geometry import Cells, grid_shape
+
 # %% ../../nbs/teachers/07_name_probe.ipynb #05a4197e
 PROBE_CELLS = 16
 
@@ -73,9 +75,10 @@ def blurred_peaks(maps: Tensor) -> Tensor:
     return torch.stack([fine[best % len(fine)], fine[best // len(fine)]], dim=-1)
 
 
-def bumps_at(points: Tensor, cells: int = PROBE_CELLS, sigma: float = 0.05) -> Tensor:
+def bumps_at(points: Tensor, cells: Cells = PROBE_CELLS, sigma: float = 0.05) -> Tensor:
     "Bumps with a top of 1 at `points` (photos, parts, 2), (photos, positions, parts). The view's side counts as 1."
-    across, down = _gaussian(points[..., None] - _centres(cells), sigma).unbind(2)
+    rows, columns = grid_shape(cells)
+    across, down = (_gaussian(points[..., [k]] - _centres(count), sigma) for k, count in enumerate((columns, rows)))
     bumps = (down[..., None] * across[..., None, :]).flatten(2).mT
     return bumps / bumps.amax(dim=1, keepdim=True).clamp_min(1e-30)
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..backbones.features import FeatureSource
 from ..data.dataset import Dataset, Sample, parts_of
+from ..data.geometry import Cells
 from .base import PartTeacher
 from .clicks import absent_parts
 from .name_probe import bumps_at
@@ -23,7 +24,7 @@ from ..utils.distributed import map_sharded
 
 # %% ../../nbs/teachers/09_names.ipynb #a5e34373
 class NamesTeacher(PartTeacher):
-    """Teaches `samples` on a grid of `cells` by `cells`. The teacher `marked` takes its parts over from `finder`.
+    """Teaches `samples` on a grid of `cells`. The teacher `marked` takes its parts over from `finder`.
 
     `confidence` is the finder's, for what is not marked.
     """
@@ -34,7 +35,7 @@ class NamesTeacher(PartTeacher):
         samples: Sequence[Sample],
         source: FeatureSource,
         finder: PartFinder,
-        cells: int,
+        cells: Cells,
         marked: PartTeacher | None = None,
     ) -> None:
         def find(own: Sequence[Sample]) -> list[tuple[Tensor, Tensor]]:

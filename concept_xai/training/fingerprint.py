@@ -17,7 +17,7 @@ from typing import Any
 
 from ..backbones.backbone import weights_digest
 from ..backbones.features import backbone_key
-from ..data.dataset import Mark, Sample
+from ..data.dataset import Concept, Mark, Sample
 from ..methods.registry import MethodClass
 from ..teachers.clicks import absent_parts
 from .finetuning import uses_bfloat16
@@ -38,7 +38,9 @@ def samples_digest(samples: Sequence[Sample], concepts: bool) -> str:
     "Of the photos and their classes and, for a model with named `concepts`, of their marks and labels."
 
     def marks(some: Sequence[Mark]) -> list[object]:
-        return [(mark.part, mark.point, mark.box, mark.mask and _contents(mark.mask)) for mark in some]
+        return [
+            (m.part, m.point, m.box, m.mask and _contents(m.mask), *filter(None, (m.values, m.concept))) for m in some
+        ]
 
     supervision = ((s.name, marks(s.marks), marks(s.annotations), dict(s.labels)) if concepts else () for s in samples)
     return digest_of(
@@ -88,6 +90,8 @@ def _unused_options(plan: FitPlan) -> list[str]:
     options, by_clip, by_names = plan.options, plan.teacher == "clip", plan.teacher == "names"
     used = {
         "optimiser": options.optimiser != "adamw",
+        "solver": getattr(options, "solver", "") != "loop",
+        "finding_weight": any(concept.finding for concept in plan.data.concepts),
         "crop_size": by_clip,
         "centre_scores": by_clip and options.centre_scores,
         "subject": (by_clip or by_names) and options.subject,
@@ -95,6 +99,11 @@ def _unused_options(plan: FitPlan) -> list[str]:
         "names_photos": by_names,
     }
     return [name for name, matters in used.items() if not matters]
+
+
+def _concept_facts(concept: Concept) -> dict[str, Any]:
+    "Fields that are newer than the first stored fits count only where they are set."
+    return {name: value for name, value in asdict(concept).items() if value or name not in ("finding", "attribute")}
 
 
 def plan_settings(plan: FitPlan) -> dict[str, Any]:
@@ -116,7 +125,7 @@ def plan_settings(plan: FitPlan) -> dict[str, Any]:
         **{"teacher": plan.teacher, "finetune": plan.finetune, "refit": plan.refit, "seed": plan.seed},
         **({"absent_parts": True} if absent else {}),
         **({"descriptions": dict(data.part_descriptions)} if plan.teacher == "names" else {}),
-        "concepts": digest_of(data.classes, [asdict(concept) for concept in plan.requirements.concepts]),
+        "concepts": digest_of(data.classes, [_concept_facts(concept) for concept in plan.requirements.concepts]),
         "photos": {name: samples_digest(samples, bool(data.concepts)) for name, samples in splits.items()},
     }
 

@@ -19,18 +19,21 @@ from ..backbones.backbone import Backbone
 from ..backbones.sources import DEFAULT_BACKBONE
 from ..core.batches import TrainingData
 from ..core.explanation import has_vector_concepts
+from ..core.familiarity import FamiliarPhotos
 from ..core.interventions import typical_values
-from ..core.model import Model, Provenance, explain_samples
+from ..core.model import Model, Provenance, eval_mode, explain_samples
 from ..data.dataset import Dataset, check_data
 from ..methods.registry import MethodClass
+from ..metrics.bootstrap import group_ids
 from ..teachers.names import NamesTeacher
+from ..teachers.part_finder import spread_over_classes
 from .checkpoints import bind_checkpoints, checkpoints_in
 from .fingerprint import fit_settings
 from .loop import best_epoch, train, validate
 from .networks import load_networks, make_training_data
 from .planning import FitPlan, plan_fit
-from .warnings import log_confidence, log_plan
-from ..utils.console import is_main_process, log
+from .warnings import log_confidence, log_plan, log_view
+from ..utils.console import batches, is_main_process, log
 from ..utils.devices import choose_device, seeded
 from ..utils.distributed import distributed
 from ..utils.errors import InputError
@@ -80,6 +83,13 @@ def _record_typical_scores(model: Model[Any], train_data: TrainingData) -> None:
         log.info(f"On average, {share:.0%} of a decision comes from terms that have no place in the image.")
 
 # %% ../../nbs/training/08_fitting.ipynb #be004299
+def _record_familiar_photos(model: Model[Any], train_data: TrainingData) -> None:
+    photos = spread_over_classes([*train_data.training, *train_data.validation], 4096)
+    with eval_mode(model):
+        tokens = torch.cat([train_data.features(batch).token.cpu() for batch in batches(photos, 32)])
+    model.familiar = FamiliarPhotos.fit(tokens, group_ids(photos))
+
+
 def merge_options(
     options: Mapping[str, object] | None, epochs: int | None, balance: bool, subject: str | None = None
 ) -> dict[str, object]:
@@ -100,7 +110,7 @@ def fit(
     backbone: PathLike | nn.Module = DEFAULT_BACKBONE,
     finetune: bool = False,
     image_size: int | None = None,
-    view: str = "centre",
+    view: str = "auto",
     epochs: int | None = None,
     balance: bool = False,
     seed: int = 0,
@@ -114,18 +124,21 @@ def fit(
     "annotations"; what the data holds decides those left out. `subject` is what all classes are kinds of, such as
     "bird". `backbone` is a name, a folder or a module, and stays frozen unless `finetune` is set. `options` sets the
     method's options by name; `subject`, `epochs` and `balance` are short for three of them.
-    The `view` is the "centre" square of each photo, or the "whole" of it. With a folder for `checkpoints`, a fit that
+    The `view` is the "centre" square of each photo, or the "whole" of it; "auto" without an `image_size` chooses both
+    from the photos and the marks. With a folder for `checkpoints`, a fit that
     was broken off goes on from its last epoch when it is called again.
     """
     check_data(data)
     given = merge_options(options, epochs, balance, subject)
-    plan = plan_fit(data.with_view(view), method, teacher, given, finetune, seed)
+    plan = plan_fit(data, method, teacher, given, finetune, seed, view)
     device = choose_device(device)
     checkpointing = nullcontext() if checkpoints is None else checkpoints_in(Path(checkpoints).expanduser())
     with distributed(device), seeded(seed), checkpointing:
-        networks = load_networks(plan, backbone, image_size, device)
+        networks = load_networks(plan, backbone, image_size, device, choose_view=view == "auto")
+        plan = plan.seen_as(networks.backbone.view)
         bind_checkpoints(lambda: fit_settings(plan, networks) | {"device": None})  # it may go on elsewhere
         log_plan(plan, networks.backbone.cells)
+        log_view(plan, networks.backbone)
         if plan.requirements.clip == "backbone":
             log.info(f"It scores with CLIP, so its backbone is {networks.backbone.origin.label}.")
         train_data = make_training_data(plan, networks)
@@ -134,5 +147,6 @@ def fit(
         model = train_with_refit(plan, train_data, networks.backbone)
         model.provenance.confidence = confidence
         _record_typical_scores(model, train_data)
+        _record_familiar_photos(model, train_data)
     model.is_replica = not is_main_process()
     return model

@@ -16,6 +16,7 @@ from ..backbones.backbone import Backbone
 from ..backbones.features import FeatureSource, cached_features
 from ..backbones.sources import is_clip_source, load_backbone
 from ..core.batches import NoTeacher, TrainingData
+from ..data.geometry import Cells
 from ..teachers.base import Teacher, annotation_teacher
 from ..teachers.clicks import click_teacher
 from ..teachers.clip import Clip, ClipTeacher, clip_prompts
@@ -24,6 +25,7 @@ from ..teachers.names import NamesTeacher
 from ..teachers.part_finder import PartFinder
 from .finetuning import FinetuningFeatures
 from .planning import FitPlan
+from .view_choice import with_chosen_view
 from ..utils.files import PathLike
 
 # %% ../../nbs/training/04_networks.ipynb #1eae5a0f
@@ -44,22 +46,32 @@ def _fetch_networks(plan: FitPlan, source: PathLike | nn.Module, size: int | Non
     backbone = load_backbone(source, size).to(device)
     clip = Clip(options.clip_model, device) if plan.teacher == "clip" or plan.requirements.clip else None
     other = options.click_backbone if plan.teacher in ("clicks", "names") else ""
-    dense_clip = DenseClip(options.names_model, device, plan.data.whole) if plan.teacher == "names" else None
+    dense_clip = DenseClip(options.names_model, device) if plan.teacher == "names" else None
     return Networks(backbone, clip, load_backbone(other).to(device) if other else None, dense_clip)
 
 
-def load_networks(plan: FitPlan, source: PathLike | nn.Module, size: int | None, device: torch.device) -> Networks:
-    backbone, clip, probe_backbone, _ = networks = _fetch_networks(plan, source, size, device)
+def _set_views(plan: FitPlan, networks: Networks, choose: bool) -> Networks:
+    backbone, clip, probe_backbone, dense_clip = networks
     for network in filter(None, (backbone, clip.backbone if clip else None, probe_backbone)):
         network.set_view(plan.data.whole)
-    if clip:
-        clip.tokenise(
-            clip_prompts(plan.data, plan.options.subject if plan.teacher == "clip" else "")
-        )  # to refuse a long one now
+    if choose and not (clip or probe_backbone or plan.finetune):
+        backbone = with_chosen_view(backbone, plan.data, plan.photos)
+    if dense_clip:
+        dense_clip.set_view(backbone.view.whole, backbone.view.aspect)
+    return networks._replace(backbone=backbone)
+
+
+def load_networks(
+    plan: FitPlan, source: PathLike | nn.Module, size: int | None, device: torch.device, choose_view: bool = False
+) -> Networks:
+    "With `choose_view` and no `size`, the backbone may get another view than the plan's: see `FitPlan.seen_as`."
+    networks = _set_views(plan, _fetch_networks(plan, source, size, device), choose_view and size is None)
+    if networks.clip:  # refuse a long name now
+        networks.clip.tokenise(clip_prompts(plan.data, plan.options.subject if plan.teacher == "clip" else ""))
     return networks
 
 # %% ../../nbs/training/04_networks.ipynb #d031ceeb
-def _names_teacher(plan: FitPlan, source: FeatureSource, dense_clip: DenseClip, cells: int) -> NamesTeacher:
+def _names_teacher(plan: FitPlan, source: FeatureSource, dense_clip: DenseClip, cells: Cells) -> NamesTeacher:
     data, photos, marked = plan.data, plan.photos, None
     if parts := {mark.part for photo in photos for mark in photo.marks}:
         own = replace(data, concepts=tuple(concept for concept in data.concepts if concept.part in parts))

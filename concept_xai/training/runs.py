@@ -21,6 +21,7 @@ from .. import __version__
 from ..backbones.backbone import Backbone, Origin, View, weights_digest
 from ..backbones.libraries import StateDict
 from ..backbones.sources import rebuild_backbone, stored_weights
+from ..core.familiarity import FamiliarPhotos
 from ..core.model import Model, Provenance, eval_mode
 from ..data.dataset import Concept
 from ..methods.registry import BUILT_IN, METHODS, MethodClass
@@ -32,6 +33,7 @@ from ..utils.files import PathLike, atomic_write, check_writable, fsync_file, re
 # %% ../../nbs/training/10_runs.ipynb #950d9c26
 RUN_FORMAT = 5
 _CONFIG, _WEIGHTS, _BACKBONE = "config.json", "model.safetensors", "backbone.network."
+_FAMILIAR = [f"familiar.{name}" for name in FamiliarPhotos._fields]
 _VIEW_NAMES = ("centre-square", "whole")
 
 
@@ -62,7 +64,13 @@ def _config(model: Model[Any]) -> dict[str, Any]:
         "concept_xai_format": RUN_FORMAT,
         "written_by": __version__,
         "method": {"name": model.method, "version": model.version, "options": asdict(model.options), "class": origin},
-        "view": {"fit": _VIEW_NAMES[view.whole], "size": view.size, "mean": view.mean, "std": view.std},
+        "view": {
+            "fit": _VIEW_NAMES[view.whole],
+            "size": view.size,
+            "height": view.height,
+            "mean": view.mean,
+            "std": view.std,
+        },
         "classes": model.classes,
         "concepts": [asdict(concept) for concept in model.vocabulary],
         "backbone": {**asdict(backbone.origin), **checks},
@@ -77,6 +85,7 @@ def save_run(model: Model[Any], path: PathLike, overwrite: bool = False) -> None
     folder = check_destination(path, overwrite)
     weights = {name: weight for name, weight in model.state_dict().items() if not name.startswith(_BACKBONE)}
     weights |= {_BACKBONE + name: weight for name, weight in stored_weights(model.backbone).items()}
+    weights |= dict(zip(_FAMILIAR, model.familiar or (), strict=False))
     with atomic_write(folder) as draft:
         draft.mkdir()
         if folder.exists():
@@ -107,7 +116,13 @@ def _load_backbone(config: dict[str, Any], weights: StateDict, own: nn.Module | 
     stored, view = config["backbone"], config["view"]
     backbone = rebuild_backbone(
         Origin(stored["name"], stored["library"], stored["blueprint"]),
-        View(view["size"], tuple(view["mean"]), tuple(view["std"]), whole=bool(_VIEW_NAMES.index(view["fit"]))),
+        View(
+            view["size"],
+            tuple(view["mean"]),
+            tuple(view["std"]),
+            bool(_VIEW_NAMES.index(view["fit"])),
+            view.get("height"),
+        ),
         {name.removeprefix(_BACKBONE): weight for name, weight in weights.items() if name.startswith(_BACKBONE)},
         own,
     )
@@ -142,6 +157,7 @@ def _load_model(folder: Path, own: nn.Module | None) -> Model[Any]:
     ]
     options = method_class.options_type.parse(config["method"]["options"], defaults=method_class.options_type.FORMERLY)
     model = method_class(backbone, config["classes"], concepts, options)
+    model.familiar = FamiliarPhotos(*map(weights.pop, _FAMILIAR)) if _FAMILIAR[0] in weights else None
     head = {name: weight for name, weight in weights.items() if not name.startswith(_BACKBONE)}
     model.load_state_dict(head | backbone.state_dict(prefix="backbone."))
     model.provenance = Provenance(**config["training"])

@@ -52,7 +52,9 @@ def cached_path(name: str | Path, build: Callable[[Path], None]) -> Path:
 REPLIES_KIND = "language models' answers"
 _KINDS = {
     "features of photos": r"features(-\d+)?/[0-9a-f]{24}",
-    "built-in models and generated data": r"(tiny-birds|tiny-clip|flock|tiles|printed-digits)-\d+(\.safetensors)?",
+    "built-in models and generated data": (
+        r"(tiny-birds|tiny-clip|flock|leaves|cells|tiles|printed-digits)-\d+(\.safetensors)?"
+    ),
     "unpacked and cropped data sets": r"(unpacked|cropped)-\d+",
     "the experiments' models": r"papers-\d+",
     REPLIES_KIND: r"replies-\d+",

@@ -97,7 +97,7 @@ splits data.splits
 steering metrics.interventions core.interventions core.explanation measure_typical=typical_values
 steering settable=settable_values intervene=Explanation.intervene
 storage utils.files utils.cache staged=atomic_write recover=recover_folder flush=fsync_file built_once=cached_path
-supervision data.supervision MOST_CONCEPTS=MAX_CONCEPTS
+supervision data.supervision data.labels MOST_CONCEPTS=MAX_CONCEPTS
 switching training.switching
 tables data.tables fold=normalise_name tidy_path=normalise_path MOST_BYTES=MAX_TABLE_BYTES check_length=check_table_size
 tables Row=TableRow lines_of=iter_lines no_formula=escape_formula unguarded=unescape_formula table_text=to_csv

@@ -18,7 +18,7 @@ from matplotlib.patheffects import withStroke
 from torch import Tensor
 
 from ..core.explanation import Explanation, find_peaks, patch_activity
-from ..data.images import Photo
+from ..data.images import Photo, open_photo
 from ..data.tables import index_of
 from ..utils.errors import InputError
 from ..utils.figures import chart, with_literal_text
@@ -118,12 +118,11 @@ def plot_patches(explanation: Explanation, *, threshold: float = 0.6, axis: Axes
     if not explanation.has_map.any() or not 0 <= threshold < 1:
         raise InputError("A patch grid needs a model with maps, and a threshold from 0 to below 1.")
     strength, winner = patch_activity(explanation[0])[0].max(dim=0)
-    axis, cells, scale = axis or chart(6, 3.8)[1], len(strength), ScalarMappable(Normalize(threshold, 1), "cividis")
-    axis.imshow(
-        view_with_map(explanation.photos[0], None, 448, explanation.geometry[0].whole), extent=(0, cells, cells, 0)
-    )
+    axis, scale = axis or chart(6, 3.8)[1], ScalarMappable(Normalize(threshold, 1), "cividis")
+    extent = (0, strength.shape[1], strength.shape[0], 0)
+    axis.imshow(explanation.geometry[0].scaled(448).view(open_photo(explanation.photos[0])), extent=extent)
     shade = torch.tensor([*SHADE, 255 * SHADE_OPACITY]) / 255 * (strength <= threshold)[..., None]
-    axis.imshow(shade.numpy(), extent=(0, cells, cells, 0), interpolation="nearest")
+    axis.imshow(shade.numpy(), extent=extent, interpolation="nearest")
     for y, x in (strength > threshold).nonzero().tolist():
         axis.add_patch(
             Rectangle((x + 0.05, y + 0.05), 0.9, 0.9, fill=False, lw=1.6, ec=scale.to_rgba(strength[y, x].numpy()))

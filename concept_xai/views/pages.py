@@ -66,9 +66,12 @@ def pack_floats(values: Tensor) -> str:
     return base64.b64encode(values.detach().numpy().astype("<f4").tobytes()).decode()
 
 
-def pack_maps(maps: Tensor) -> str:
-    "Maps (..., rows, columns) that are never negative."
-    levels = (255 * (maps / maps.amax(dim=(-2, -1), keepdim=True).clamp_min(1e-30))).round().byte()
+def pack_maps(maps: Tensor, absolute: Tensor | None = None) -> str:
+    "Maps (..., rows, columns) that are never negative, each scaled to its peak unless it is `absolute` (...)."
+    tops = maps.amax(dim=(-2, -1)).clamp_min(1e-30)
+    levels = (
+        (255 * maps / (tops if absolute is None else tops.masked_fill(absolute, 1))[..., None, None]).round().byte()
+    )
     return base64.b64encode(zlib.compress(levels.numpy().tobytes())).decode()
 
 

@@ -21,7 +21,7 @@ from concept_xai.core.explanation import (
     settable_values,
 )
 from .pages import data_url, pack_floats, pack_maps, relative_window, render_template
-from .plots import check_explanation, prediction_summary, thumbnail
+from .plots import FINDING_COLOURS, check_explanation, prediction_summary, regions_summary, thumbnail
 
 # %% ../../nbs/views/04_report.ipynb #ad46dd26
 def linear_form(explanation: Explanation) -> tuple[Tensor, Tensor]:
@@ -45,7 +45,7 @@ def _photo(one: Explanation, name: str) -> dict[str, Any]:
         "inputs": linear_form(one)[0],
         "scores": one.scores,
         "presence": one.presence,
-        "peaks": geometry.to_view(one.peak[0, mapped]) / geometry.view_size,
+        "peaks": geometry.to_view(one.peak[0, mapped]) / torch.tensor(geometry.extent),
     }
     return {
         "name": name,
@@ -54,7 +54,9 @@ def _photo(one: Explanation, name: str) -> dict[str, Any]:
         "window": relative_window(geometry),
         "numbers": {key: pack_floats(values) for key, values in numbers.items()},
         "mapped": mapped.tolist(),
-        "maps": pack_maps(one.attention[0, mapped]),
+        "maps": pack_maps(one.attention[0, mapped], torch.tensor(one.findings)[mapped] if one.findings else None),
+        "regions": [[k, regions_summary(one, k)] for k, regions in enumerate(one.regions[0]) if regions],
+        "unfamiliar": bool(one.unfamiliar and one.unfamiliar[0]),
         "unplaced": one.unplaced.nan_to_num().item(),
     }
 
@@ -93,7 +95,9 @@ def pack_explanations(explanations: Iterable[Explanation], names: bool = True) -
     gains = gains / counts.clamp_min(1)[:, None] if has_vector_concepts(some) else _gains(some)
     weights, settings = linear_form(some[:1])[1], _settings(some)
     model = {
-        **{name: list(getattr(some, name)) for name in ("classes", "concepts", "parts")},
+        **{name: list(getattr(some, name)) for name in ("classes", "concepts", "parts", "findings", "attributes")},
+        "colours": FINDING_COLOURS,
+        "columns": some.attention.shape[-1],
         "placed": some.has_map.tolist(),
         "changes": [[some.concepts.index(name), value] for name, value in some.changes.items()],
         "shape": list(weights.shape),

@@ -13,6 +13,7 @@ from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
 import concept_xai as cx
+from concept_xai.datasets.leaves_and_cells import leaves_folder
 from concept_xai.views.plots import map_overlay
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -207,3 +208,31 @@ def test_the_audit_and_the_comparison_request_nothing_and_fit_a_phone(open_page,
         page = open_page(path.as_uri(), width=360)
         assert "Accuracy" in page.inner_text("main") and page.evaluate("document.documentElement.scrollWidth") <= 360
         assert [address for address in page.asked if not address.startswith("data:")] == [page.url]
+
+
+def test_findings_are_outlined_where_their_regions_are(report, leaf_model, photos):
+    one = leaf_model.explain(leaves_folder() / "images/test/rust/030.jpg")
+    page = report(one)
+    keys = [f"{name}: {len(own)} place" for name, own in zip(one.concepts, one.regions[0], strict=True)]
+    expect(page.locator(".key")).to_contain_text(keys)
+    for canvas, regions in zip(page.locator(".view canvas").all(), one.regions[0], strict=True):
+        drawn = Image.open(io.BytesIO(base64.b64decode(canvas.evaluate("c => c.toDataURL()").partition(",")[2])))
+        boxes = np.array([region.box for region in regions])
+        around = np.multiply(drawn.getchannel("A").getbbox(), [256 / drawn.width, 128 / drawn.height] * 2)
+        assert around == pytest.approx([*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0)], abs=2.5)
+    expect(page.locator(".unfamiliar")).to_have_count(0)
+    expect(report(leaf_model.explain(photos[0])).locator(".unfamiliar")).to_be_visible()
+
+
+def test_setting_a_value_settles_its_attribute_as_in_python(report, cell_model, cells):
+    one = cell_model.explain(cells.split("test")[1].path)
+    page, (red, blue) = report(one), ("cytoplasm: red", "cytoplasm: blue")
+    for name, value, changes in [
+        (blue, "true", {blue: True}),
+        (red, "true", {red: True}),
+        (red, "false", {red: False}),
+    ]:
+        page.get_by_label(f"Is there: {name}").select_option(value)
+        assert_shows(page, one.intervene(changes))
+        terms, total = column(page)
+        assert sum(terms) == pytest.approx(total, abs=1e-3)

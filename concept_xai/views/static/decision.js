@@ -5,23 +5,43 @@ import {softmax} from "./prediction.js";
 
 function label(prediction, concept) {
   const {changes, concepts, placed} = prediction.model, fixed = new Map(changes), name = named(concepts[concept]);
-  const value = fixed.has(concept) ? fixed.get(concept) : prediction.changes.get(concept) ?? undefined;
+  const value = fixed.has(concept) ? fixed.get(concept) : prediction.settled().get(concept) ?? undefined;
   const absent = value === undefined ? prediction.scores[concept] < 0 : value !== null && value < 0.5;
+  const follows = !prediction.changes.has(concept) && (value !== undefined || prediction.siblings(concept).some(k => fixed.has(k)));
   const global = !placed[concept] && placed.includes(true) && !concepts[concept].startsWith("global ");
-  const remark = global ? " (global)" : value === undefined && prediction.unseen(concept) && " (not seen)";
+  const remark = follows ? " (follows)" : global ? " (global)" : value === undefined && prediction.unseen(concept) && " (not seen)";
   const note = fixed.has(concept) ? (value === null ? " (removed)" : " (set)") : remark;
   return [absent && el("em", {}, "not: "), name, note && el("em", {}, note)];
 }
 function mapCaption(prediction, concept) {
   if (!prediction.model.placed[concept]) return "It has no place in the image.";
+  if (prediction.model.findings[concept]) {
+    const places = new Map(prediction.photo.regions).get(concept);
+    return places ? `Outlined: ${places} of the photo.` : "It was found nowhere.";
+  }
   if (prediction.unseen(concept)) return "Its part was not seen, so it gives no evidence.";
   if (!prediction.photo.mapped.includes(concept)) return "It adds too little here for this page to hold its map.";
   return Number.isNaN(prediction.peak(concept)[0]) ? "Its map is flat." : "Read where the photo is lit, most at the dot.";
 }
+function mapLayers(prediction, concept, map, size) {
+  const {columns, findings} = prediction.model, finding = findings[concept];
+  return map && [mapOverlay(map, size, {columns, finding}), !finding && dot(prediction.peak(concept))];
+}
+// Every region of every finding that has not been switched off or denied, and a key to their colours.
+async function outlines(prediction) {
+  const {columns, colours, concepts} = prediction.model, colourOf = k => colours[k % colours.length];
+  const found = prediction.photo.regions.filter(([k]) => prediction.changes.get(k) ?? !prediction.changes.has(k));
+  const maps = await Promise.all(found.map(([k]) => prediction.map(k)));
+  return {
+    layers: found.map(([k], i) => maps[i] && mapOverlay(maps[i], 448, {columns, finding: true, colour: colourOf(k)})),
+    key: found.map(([k, places]) => el("small.key", {style: `--colour: ${colourOf(k)}`}, named(concepts[k]),
+      `: ${places} of the photo`, prediction.scores[k] < 0 && ", too little to count as present")),
+  };
+}
 export function mapTile(prediction, concept, zoom = false) {  // with `zoom`, a small part is shown at twice the size
   const layer = el("span"), node = tile(prediction.photo, layer), peak = prediction.peak(concept);
   prediction.map(concept).then(map => {
-    fill(layer, map && [mapOverlay(map, 200), dot(peak)]);
+    fill(layer, mapLayers(prediction, concept, map, 200));
     if (!zoom || !map || Number.isNaN(peak[0]) || map.filter(level => level > 64).length > map.length / 16) return;
     const [x, y] = peak.map(share => -100 * Math.min(Math.max(2 * share - 0.5, 0), 1));
     fill(node, el("span.zoom", {style: `left: ${x}%; top: ${y}%`}, [...node.children]));
@@ -35,11 +55,13 @@ function picture(prediction, pointing) {
   async function showMap(concept) {
     lit = concept;
     const map = await prediction.map(concept), rest = concept === undefined;
+    const {findings} = prediction.model, {layers, key} = await outlines(prediction);
     if (lit !== concept) return;  // the pointer has moved on
-    if (rest) fill(view, pins(topConcepts.map(k => prediction.peak(k)), 0.05));
-    else fill(view, map && [mapOverlay(map, 448), dot(prediction.peak(concept))]);
-    fill(caption, el("b.cut", {}, rest ? "Where the top concepts were read" : label(prediction, concept)),
-      el("small.cut", {}, rest ? "Point at one, or tap it, for its map." : mapCaption(prediction, concept)));
+    if (rest) fill(view, layers, pins(topConcepts.map(k => findings[k] ? [NaN, NaN] : prediction.peak(k)), 0.05));
+    else fill(view, mapLayers(prediction, concept, map, 448));
+    const title = !findings.includes(true) ? "Where the top concepts were read" : key.length ? "What was found" : "Nothing was found";
+    fill(caption, el("b.cut", {}, rest ? title : label(prediction, concept)),
+      el("small.cut", {}, rest ? "Point at a concept, or tap it, for its map." : mapCaption(prediction, concept)), key);
   }
   function showTiles(concepts) {
     topConcepts = concepts;
@@ -63,6 +85,8 @@ function ranking(prediction, badge, compare) {
   return [
     el("h2", {role: "status"}, named(classes[best]), " ", el("em", {}, percent(probabilities[best], 1))),
     prediction.changes.size ? el("small.cut.changed", {}, was) : el("small.cut", {}, named(prediction.photo.name)),
+    prediction.photo.unfamiliar && el("p.unfamiliar", {}, el("b", {}, "Unfamiliar. "),
+      "This photo is unlike the training photos, so the prediction may mean nothing."),
     el("div.rivals", {}, order.slice(0, 4).map(row)),
   ];
 }
@@ -93,7 +117,7 @@ function term(cells, bars, value, attributes = {}) {
 }
 function conceptTerm(prediction, concept, weigh, scale, {change, pointing}) {
   const {on, menu, update} = controls(prediction, concept, change), name = el("span.name");
-  const changed = () => prediction.changes.has(concept), value = () => weigh(concept, prediction.changes.get(concept));
+  const changed = () => prediction.settled().has(concept), value = () => weigh(concept, prediction.settled().get(concept));
   const node = term([on, name, menu], () => {
     update(prediction.changes.get(concept));
     fill(name, label(prediction, concept));
@@ -113,20 +137,23 @@ function termRows(prediction, {cls, rival, all}, actions) {
   const others = all ? [] : bySize.filter(k => !shown.includes(k)), sizes = shown.map(k => weigh(k));
   const fixed = [
     [el("button.bare.more", {onclick: actions.expand}, counted(others.length, "more concept")),
-      sum(others.map(k => weigh(k))), others.length],
-    ["outside the concepts", lead(c => prediction.residual[c]), prediction.residual.some(Boolean)],
-    ["bias", lead(c => bias[c]), true],
+      () => (settled => sum(others.map(k => weigh(k, settled.get(k)))))(prediction.settled()), others.length],
+    ["outside the concepts", () => lead(c => prediction.residual[c]), prediction.residual.some(Boolean)],
+    ["bias", () => lead(c => bias[c]), true],
   ].filter(([, , needed]) => needed);
-  const top = Math.max(...sizes.map(Math.abs), ...fixed.map(([, x]) => sizes.length ? 0 : Math.abs(x)), 1e-9);
-  const lowest = Math.min(0, ...sizes, ...fixed.map(([, x]) => x), prediction.model.settings ? -top / 2 : 0);
+  const top = Math.max(...sizes.map(Math.abs), ...fixed.map(([, x]) => sizes.length ? 0 : Math.abs(x())), 1e-9);
+  const lowest = Math.min(0, ...sizes, ...fixed.map(([, x]) => x()), prediction.model.settings ? -top / 2 : 0);
   const scale = [Math.max(lowest, -top), top];
   const rows = [
     ...shown.map(concept => conceptTerm(prediction, concept, weigh, scale, actions)),
-    ...fixed.map(([text, value]) => term(el("span.wide", {}, text), () => bar(value, scale, "rest"), () => value)),
+    ...fixed.map(([text, value]) => term(el("span.wide", {}, text), () => bar(value(), scale, "rest"), value)),
     term(el("b.wide", {}, rival < 0 ? "logit" : "lead in the logit"), () => [], () => lead(c => prediction.logit(c))),
   ];
   const placed = ranked(bySize.filter(k => prediction.photo.mapped.includes(k)).slice(0, 12), k => weigh(k));
-  return {rows, topConcepts: placed.slice(0, 5)};
+  const {attributes} = prediction.model, found = new Map(prediction.photo.regions);
+  const present = ranked(prediction.photo.mapped.filter(k => attributes[k] && prediction.scores[k] > 0), k => weigh(k));
+  const tiled = attributes.some(Boolean) ? [...present, ...placed.filter(k => !attributes[k])] : ranked(placed, k => found.has(k));
+  return {rows, topConcepts: tiled.slice(0, 5)};
 }
 function asPython({index, changes, model}) {
   const words = new Map([[true, "True"], [false, "False"], [null, "None"]]);
@@ -159,7 +186,7 @@ export function decision(prediction, pinned, onChange) {
   }
   function change(concept, value) {
     pinned = concept;
-    value === undefined ? changes.delete(concept) : changes.set(concept, value);
+    prediction.set(concept, value);
     update();
   }
   function ask(question) {

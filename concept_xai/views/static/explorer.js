@@ -22,10 +22,11 @@ function photoTab(model, predictions, onChange) {
   };
   const film = el("div.film", {onkeydown}), thumbs = predictions.map(r => whenSeen(
     el("button.bare", {tabindex: -1, title: `${r.photo.name}: ${model.classes[r.best]}`, onclick: () => open(r)}),
-    () => [tile(r.photo), el("small", {}, percent(r.probability))]));
+    () => [tile(r.photo), el("small", {}, r.photo.unfamiliar ? "unfamiliar" : percent(r.probability))]));
   let listed = predictions, current;
   function arrange() {
-    listed = ranked(predictions.filter(r => matches(search, r.photo.name, model.classes[r.best])), orders[order.value]);
+    listed = ranked(predictions.filter(r => matches(search, r.photo.name, model.classes[r.best],
+      r.photo.unfamiliar ? "unfamiliar" : "")), orders[order.value]);
     fill(film, listed.map(r => thumbs[r.index]));
     if (listed.length) return open(listed[0]);
     fill(count, "No photo matches");

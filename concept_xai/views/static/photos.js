@@ -1,32 +1,34 @@
-// A photo, `whole` or as a square `tile` of the model's view, with maps and pins on it. The overlay uses the bicubic
+// A photo, `whole` or as a `tile` of the model's view, with maps and pins on it. The overlay uses the bicubic
 // kernel of `views.plots`, so its brightest place is the peak that Python found.
 import {el, range} from "./dom.js";
 
 const SHADE = [16, 20, 32], SHADE_OPACITY = 0.45, MARK = [240, 228, 66];
-function upsample(map, size) {
-  const cells = Math.sqrt(map.length);
+function upsample(map, size, columns) {
   const kernel = x => x <= 1 ? (1.25 * x - 2.25) * x * x + 1 : ((3.75 - 0.75 * x) * x - 6) * x + 3;
-  const taps = range(size).map(place => {
+  const tapsOf = cells => range(size).map(place => {
     const at = (place + 0.5) * cells / size - 0.5, near = range(4).map(step => Math.floor(at) - 1 + step);
     return near.map(cell => [Math.min(Math.max(cell, 0), cells - 1), kernel(Math.abs(at - cell))]);
   });
   const stretch = (values, rows) => {  // each row to `size`, and the result on its side
-    const out = new Float32Array(rows * size);
+    const out = new Float32Array(rows * size), cells = values.length / rows, taps = tapsOf(cells);
     for (let x = 0; x < size; x++) for (const [cell, weight] of taps[x])
       for (let y = 0; y < rows; y++) out[x * rows + y] += weight * values[y * cells + cell];
     return out;
   };
-  return stretch(stretch(map, cells), size);
+  return stretch(stretch(map, map.length / columns), size);
 }
-export function mapOverlay(map, size) {
+// A finding's map is a probability, outlined at one half. With a `colour`, only that outline is drawn.
+export function mapOverlay(map, size, {columns = Math.sqrt(map.length), finding = false, colour} = {}) {
   const canvas = el("canvas", {width: size, height: size}), pixels = new ImageData(size, size);
-  const values = upsample(map, size), top = values.reduce((a, b) => Math.max(a, b), 1e-9);
+  const values = upsample(map, size, columns), top = finding ? 255 : values.reduce((a, b) => Math.max(a, b), 1e-9);
+  const level = top / (finding ? 2 : 4), shade = colour ? 0 : SHADE_OPACITY;
+  const mark = colour ? [1, 3, 5].map(start => Number.parseInt(colour.slice(start, start + 2), 16)) : MARK;
   values.forEach((value, i) => {
     const across = values[i % size ? i - 1 : i + 1], down = values[i < size ? i + size : i - size];
-    const distance = Math.abs(value - top / 4) / (Math.hypot(value - across, value - down) + 1e-12);
+    const distance = Math.abs(value - level) / (Math.hypot(value - across, value - down) + 1e-12);
     const line = Math.min(Math.max(1.4 - distance, 0), 1);  // the outline, with soft edges
-    const dark = (1 - line) * SHADE_OPACITY * (1 - Math.sqrt(Math.max(value, 0) / top));
-    for (let c = 0; c < 3; c++) pixels.data[4 * i + c] = (line * MARK[c] + dark * SHADE[c]) / (line + dark);
+    const dark = (1 - line) * shade * (1 - Math.sqrt(Math.min(Math.max(value, 0) / top, 1)));
+    for (let c = 0; c < 3; c++) pixels.data[4 * i + c] = (line * mark[c] + dark * SHADE[c]) / (line + dark);
     pixels.data[4 * i + 3] = 255 * (line + dark);
   });
   canvas.getContext("2d").putImageData(pixels, 0, 0);
@@ -57,5 +59,6 @@ export function whole(photo, view = el("div.view")) {
 export function tile(photo, ...layers) {
   const [x1, y1, x2, y2] = photo.window, width = x2 - x1, height = y2 - y1;
   const style = over([-x1 / width, -y1 / height, (1 - x1) / width, (1 - y1) / height]);
-  return el("span.tile", {}, el("img", {src: photo.image, alt: "", style}), ...layers);
+  const ratio = width * photo.size[0] / (height * photo.size[1]);
+  return el("span.tile", {style: `aspect-ratio: ${ratio}`}, el("img", {src: photo.image, alt: "", style}), ...layers);
 }

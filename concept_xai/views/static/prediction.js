@@ -20,7 +20,25 @@ export class Prediction {
     return total;
   }
   logit(cls) {
-    return this.logits[cls] + sum([...this.changes].map(([k, value]) => this.term(k, cls, value) - this.term(k, cls)));
+    return this.logits[cls] + sum([...this.settled()].map(([k, value]) => this.term(k, cls, value) - this.term(k, cls)));
+  }
+  siblings(concept) {  // all values of its attribute
+    const {attributes} = this.model, own = attributes[concept];
+    return own ? range(attributes.length).filter(k => attributes[k] === own) : [];
+  }
+  set(concept, value) {  // undefined takes a change back. One value of an attribute always stays possible.
+    const others = this.siblings(concept).filter(k => k !== concept && this.changes.get(k) !== null);
+    const noneLeft = value !== true && value !== undefined && others.every(k => this.changes.get(k) === false);
+    for (const k of others) if (noneLeft || (value && this.changes.get(k))) this.changes.delete(k);
+    value === undefined ? this.changes.delete(concept) : this.changes.set(concept, value);
+  }
+  settled() {  // the changes, and what they imply for the other values of their attributes
+    const all = new Map(this.changes), rank = k => this.changes.has(k) ? 3 * this.changes.get(k) - 1 : this.presence[k];
+    for (const [concept, value] of this.changes) {
+      const open = value === null ? [] : this.siblings(concept).filter(k => this.changes.get(k) !== null);
+      for (const [place, k] of ranked(open, rank).entries()) all.set(k, place === 0);
+    }
+    return all;
   }
   peak(concept) {
     const place = this.photo.mapped.indexOf(concept);

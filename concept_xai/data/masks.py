@@ -47,7 +47,7 @@ def mask_values(path: Path) -> list[str]:
     if len(found) > 8:
         flat = ndimage.minimum_filter(values, 5) == ndimage.maximum_filter(values, 5)
         levels, counts = np.unique(values[flat], return_counts=True)
-        levels = levels[counts > 0.02 * (flat & (values != found[0])).sum()]
+        levels = np.union1d(found[:1], levels[counts > 0.02 * (flat & (values != found[0])).sum()])
         channels = np.stack([levels >> 16, levels >> 8 & 255, levels & 255] if coloured else [levels], axis=1)
         noise = 12 if path.suffix.lower() in (".jpg", ".jpeg", ".webp") else 0
         found = levels[[all(abs(one - channels[:n]).max(axis=1) > noise) for n, one in enumerate(channels)]]

@@ -51,7 +51,7 @@ def columns(explanation, attribute):
 
 
 def test_values_are_spelt_as_in_the_table_and_a_blank_is_unknown(read):
-    data = read(f"Image;Cell  Size;Vacuole\n{A};Big;Y\n{B};small;yes\n{C}; ;No\n{A};big;Y\n{A};Big;")
+    data = read(f"Image;Cell  Size;Vacuole\n{A};Big;Y\n{B};small;yes\n{C}; ;No\n{A};big;Y\n{A};Big;\n{B};small.;Y")
     assert [c.name for c in data.concepts] == ["Cell Size: Big", "Cell Size: small", "Vacuole: No", "Vacuole: Y"]
     assert data.truth(data.samples).nan_to_num(-1).tolist() == [[1, 0, 0, 1], [0, 1, 0, 1], [-1, -1, 1, 0]]
 

@@ -6,6 +6,7 @@
 __all__ = ['is_wide_table', 'read_labels']
 
 # %% ../../nbs/data/11_labels.ipynb #d8b7e254
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -67,10 +68,11 @@ def _spellings(cells: Sequence[str]) -> dict[str, str]:
     "The value for which each filled cell stands. In a column of yes and no, `Y`, `true` and `1` are one value."
     words = YES_OR_NO | {"1": True, "0": False, "1.0": True, "0.0": False}
     counts = Counter(cell for cell in cells if cell)
-    binary = all(normalise_name(cell) in words for cell in counts)
+    folded = {cell: normalise_name(unicodedata.normalize("NFKC", cell)).rstrip(".") for cell in counts}
+    binary = set(folded.values()) <= words.keys()
     first: dict[object, str] = {}
     return {
-        cell: first.setdefault(words[normalise_name(cell)] if binary else normalise_name(cell), " ".join(cell.split()))
+        cell: first.setdefault(words[folded[cell]] if binary else folded[cell], " ".join(cell.split()))
         for cell in sorted(counts, key=lambda cell: (-counts[cell], cell))
     }
 
@@ -90,6 +92,9 @@ def _attribute_columns(path: Path, rows: list[tuple[TableRow, Sample]]) -> Itera
             limits = f"An attribute has 2 to {_MAX_ATTRIBUTE_VALUES} that recur, and a blank cell means unknown"
             log.warning(f"The column {name!r} of {path} is passed over: it has {count} different values. {limits}.")
         else:
+            for value, times in Counter(spellings[row[key]] for row, _ in rows if row[key]).items():
+                if times == 1 and filled >= 20:
+                    log.warning(f"Only one photo in {path} has {value!r} under {name!r}. Check its spelling.")
             yield key, name, spellings
 
 

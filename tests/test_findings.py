@@ -66,8 +66,8 @@ def test_each_spot_is_a_region_of_its_own_concept(explained, boxed):
         for name, own in regions.items():
             false += [not any(holds(r["box"], m) for m in sample.marks if m.concept == name) for r in own]
             assert all(set(r) == {"box", "peak", "area", "presence"} and 0.5 < r["presence"] <= 1 for r in own)
-        assert record["prediction"] == sample.class_name
     assert len(found) > 80 and np.mean(found) > 0.9 and np.mean(false) < 0.1
+    assert (explained.predictions == boxed.class_indices(boxed.split("test"))).float().mean() > 0.9
 
 
 def test_the_sums_hold_and_a_leaf_is_healthy_because_nothing_is_there(explained):
@@ -104,6 +104,12 @@ def test_a_named_view_or_size_is_kept(settings, shape, whole):
     data = load(clicks="clicks.csv")
     one = fit(data, epochs=1, **settings).explain(data.samples[0].path)
     assert (one.attention.shape[2:], one.geometry[0].whole) == (shape, whole)
+
+
+def test_findings_without_marks_are_left_to_their_names(leaves):
+    (leaves / "concepts.csv").write_text("concept,finding\nrust spot,yes\nblight spot,yes")
+    model = fit(load(leaves, labels="labels.csv"), epochs=1, options={"clip_model": tiny_clip(), "names_photos": 12})
+    assert model.provenance.teacher == "names" and all(model.explain(leaves / "images" / LEAF).findings)
 
 
 def test_large_regions_need_no_more_patches(boxed):

@@ -17,32 +17,35 @@ from ..data.tables import write_table
 from ..utils.cache import cached_path
 
 # %% ../../nbs/datasets/12_leaves_and_cells.ipynb #1b926d07
-_SPOTS = {"rust spot": (215, 50, 35), "blight spot": (25, 25, 30)}
+_SPOTS = {"rust spot": (215, 50, 35), "blight spot": (45, 60, 215)}
 _DISEASES = {"healthy": None, "rust": "rust spot", "blight": "blight spot"}
 _Spot = tuple[str, float, float, float]  # its concept, its centre and its radius
 
 
 def _save(image: Image.Image, path: Path, rng: random.Random) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    noise = np.random.default_rng(rng.getrandbits(32)).normal(0, 4, (image.height, image.width, 3))
+    generator = np.random.default_rng(rng.getrandbits(32))
+    light = Image.fromarray(generator.normal(0, 12, (4, 4)).astype(np.float32)).resize(image.size)
+    noise = np.asarray(light)[..., None] + generator.normal(0, 4, (image.height, image.width, 3))
     Image.fromarray((np.asarray(image) + noise).clip(0, 255).astype(np.uint8)).save(path, quality=92)
 
 
 def draw_leaf(concepts: list[str], rng: random.Random) -> tuple[Image.Image, list[_Spot]]:
     "A leaf with a spot for each of `concepts`."
-    image, spots = Image.new("RGB", (256, 128), (rng.randint(205, 235),) * 3), list[_Spot]()
+    table = Image.frombytes("L", (8, 4), bytes(rng.randint(110, 255) for _ in range(32)))
+    image, spots = table.resize((256, 128)).convert("RGB"), list[_Spot]()
     pen, reach = ImageDraw.Draw(image), rng.uniform(48, 58)
     pen.ellipse((8, 64 - reach, 248, 64 + reach), (rng.randint(50, 90), rng.randint(135, 170), rng.randint(45, 75)))
     pen.line((8, 64, 248, 64), (150, 190, 110), 2)
     while len(spots) < len(concepts):
-        x, y, radius = rng.uniform(28, 228), rng.uniform(28, 100), rng.uniform(4, 7)
+        x, y, radius = rng.uniform(28, 228), rng.uniform(28, 100), rng.uniform(5, 7)
         if math.hypot((x - 128) / 108, (y - 64) / 40) < 1 and all(math.dist((x, y), s[1:3]) > 28 for s in spots):
             spots.append((concepts[len(spots)], x, y, radius))
             pen.ellipse((x - radius, y - radius, x + radius, y + radius), _SPOTS[spots[-1][0]])
     return image, spots
 
 
-def write_leaves(folder: Path, train: int = 30, test: int = 12, clicked: int = 5) -> None:
+def write_leaves(folder: Path, train: int = 30, test: int = 12, clicked: int = 10) -> None:
     "So many pictures of each class, with `concepts.csv`, `clicks.csv`, `labels.csv` and every spot in `boxes.csv`."
     rng, clicks, boxes, labels = random.Random(0), [], [], []
     for number in range(train + test):

@@ -126,6 +126,7 @@ class Focused(PrototypeModel[FocusedOptions]):
             nn.init.zeros_(self.focus.where.weight)
         if self.has_findings:
             self.finder = nn.Linear(backbone.width, len(self.focus.gated))  # a logit for each part at each position
+            nn.init.constant_(self.finder.bias, -3)
         for weight in self.head.parameters():
             nn.init.zeros_(weight)  # random weights would linger, and show up as reasons
 

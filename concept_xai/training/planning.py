@@ -63,6 +63,7 @@ def _choose(
         teacher = "annotations" if all(sample.marks for sample in training) else "clicks"
         teacher = "names" if _unmarked_parts(data) else teacher
     labelled = not data.bundled_concepts and bool(data.concepts) and bool(data.without_table().known(training).all())
+    labelled &= not any(concept.finding for concept in data.concepts)  # labels alone do not find those
     optional = teacher is None and labelled and not {"subject", "names_model"} & {k.rpartition(".")[2] for k in given}
     if method is None and teacher is None:
         if data.concepts and not _asks_for_lcbm(given):

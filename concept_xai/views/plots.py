@@ -84,6 +84,11 @@ def _is_settled(explanation: Explanation, concept: int) -> bool:
     return bool(attribute) and any(own[name] == attribute and v is not None for name, v in explanation.changes.items())
 
 
+def _is_other_value(one: Explanation, concept: int) -> bool:
+    "Whether it is an absent value of an attribute, which says no more than the present one."
+    return bool(one.attributes and one.attributes[concept] and one.scores[0, concept] < 0)
+
+
 def regions_summary(one: Explanation, concept: int) -> str:
     "How many regions a finding has on the first image, and how much of the photo they cover."
     regions, (width, height) = one.regions[0][concept], one.geometry[0].photo_size
@@ -107,7 +112,7 @@ def concept_label(explanation: Explanation, concept: int) -> str:
 def prediction_summary(one: Explanation) -> str:
     "The prediction for one image and its top concepts, in a line."
     ranked = one.contributions()[0].argsort(descending=True, stable=True).tolist()
-    ranked = [k for k in ranked if not (one.attributes and one.attributes[k] and one.scores[0, k] < 0)]
+    ranked = [k for k in ranked if not _is_other_value(one, k)]
     found = [k for k in ranked if one.findings and one.regions[0][k] and one.scores[0, k] > 0]
     top = [f"{one.concepts[k]} in {regions_summary(one, k)} of the photo" for k in found]
     top = top or [concept_label(one, k) for k in ranked[:3]]
@@ -143,7 +148,8 @@ def contribution_bars(
 def mapped_bars(explanation: Explanation, count: int) -> list[tuple[Bar, int]]:
     "The `count` largest of the first image's concepts that have a map, each with its index."
     values = explanation.contributions()[0]
-    largest = [k for k in values.abs().argsort(descending=True).tolist() if explanation.has_map[k]][:count]
+    ranked = values.abs().argsort(descending=True).tolist()
+    largest = [k for k in ranked if explanation.has_map[k] and not _is_other_value(explanation, k)][:count]
     bars = _concept_bars(explanation, values, largest)
     return sorted(bars, key=lambda pair: not explanation.regions[0][pair[1]])  # findings that are there come first
 

@@ -220,8 +220,8 @@ def _skipped(
         "Findings": finding_parts(eval_set.data),
         "Model-labelled": judged,
     }
-    beside_the_point = {name for title, wanted in applies.items() if not wanted for name in METRIC_SECTIONS[title]}
-    skipped = {name: need for name, need in needs.items() if name not in metrics and name not in beside_the_point}
+    not_applicable = {name for title, wanted in applies.items() if not wanted for name in METRIC_SECTIONS[title]}
+    skipped = {name: need for name, need in needs.items() if name not in metrics and name not in not_applicable}
     if "black_box" not in metrics["accuracy"].controls:
         embed = "" if predictions.embedding.numel() else "the method embed, and "
         skipped["black_box"] = f"needs {embed}training photos of every class, within --training-sample"

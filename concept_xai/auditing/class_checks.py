@@ -68,6 +68,7 @@ def _baseline_inputs(
 
 
 def _dense_logits(seen: Tensor, new: Tensor, classes: Tensor, count: int) -> Tensor:
+    "Log-probabilities (photos, classes), clamped at about log(1e-12)."
     return F.linear(new, *fit_logistic_head(seen, classes, count)).double().log_softmax(dim=1).clamp_min(-27.6)
 
 

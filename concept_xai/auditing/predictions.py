@@ -98,9 +98,12 @@ def _removals(explanation: Explanation, classes: Tensor, rng: torch.Generator) -
 
 # %% ../../nbs/auditing/05_predictions.ipynb #c578c305
 def _region_boxes(one: Explanation, eval_set: EvalSet) -> dict[str, Tensor]:
-    "For a model that has no regions, those are what its pictures outline of the findings that it takes for present."
+    """The boxes of the first image's regions, by part, each (regions, 4) from 0 to 1.
+
+    A model without regions of its own gets those that its plots outline, for each finding with a presence above 0.5.
+    """
     geometry, boxes = one.geometry[0], {part: list[Box]() for part in finding_parts(eval_set.data)}
-    for k, concept in enumerate(eval_set.data.concepts if boxes else ()):
+    for k, concept in enumerate(eval_set.data.concepts):
         if concept.finding and concept.part and one.has_map[k]:
             regions, attention = one.regions[0][k], one.attention[0, k].nan_to_num()
             if not (one.findings and one.findings[k]) and one.presence[0, k] > 0.5:
@@ -177,7 +180,8 @@ def collect_predictions(model: Explainer, eval_set: EvalSet, seed: int = 0) -> P
         ):
             _check_numbers(one)
             attention = one.attention.nan_to_num()
-            boxes.extend(_region_boxes(one[index], eval_set) for index in range(len(one)))
+            if finding_parts(eval_set.data):
+                boxes.extend(_region_boxes(one[index], eval_set) for index in range(len(one)))
             yield {name: getattr(one, name) for name in ("logits", "scores", "presence", "peak", "unplaced")}
             yield {"contributions": one.contributions(), "bypass": decision_shares(one)[:, -1]}
             yield {

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -65,15 +66,18 @@ def _test(plan: FitPlan, networks: Networks) -> FitMetrics:
     backbone, photos = networks.backbone, plan.data.split("test")
     model = train_with_refit(plan, make_training_data(plan, networks), backbone, report=False)
     source = feature_source(backbone, photos, plan.finetune)
-    presence, counts = [], []
+    found, presence = explain_samples(model, photos, source), []
+    first = next(found)
 
     def explanations() -> Iterator[Explanation]:
-        for some in explain_samples(model, photos, source):
+        for some in chain([first], found):
             presence.append(some.presence)
-            counts.append(count_concepts(some))
             yield some
 
-    figures = {**asdict(score_explanations(explanations(), photos, plan.data)), "concepts_per_class": counts[0]}
+    figures = {
+        **asdict(score_explanations(explanations(), photos, plan.data)),
+        "concepts_per_class": count_concepts(first),
+    }
     attributes = _attribute_figures(plan, model.concepts, torch.cat(presence))
     return figures | ({"attributes": attributes} if attributes else {})
 

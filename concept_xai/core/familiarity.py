@@ -15,7 +15,7 @@ from torch import Tensor
 # %% ../../nbs/core/10_familiarity.ipynb #853c83f4
 def _familiarity(cosines: Tensor) -> Tensor:
     nearest = cosines.topk(min(3, cosines.shape[1])).values
-    return nearest.where(nearest > -2, torch.nan).nanmean(dim=1)
+    return nearest.where(nearest.isfinite(), torch.nan).nanmean(dim=1)
 
 
 class FamiliarPhotos(NamedTuple):

@@ -42,7 +42,7 @@ class ConceptLayer(nn.Linear):
 
 # %% ../../nbs/core/01_layers.ipynb #18cb4533
 def concept_loss(scores: Tensor, truth: Tensor, positive_weight: Tensor | None = None) -> Tensor:
-    "For scores and truth (batch, concepts), with NaN for unknown. `positive_weight` is (concepts,)."
+    "For scores and truth (batch, ..., concepts), with NaN for unknown. `positive_weight` is (concepts,)."
     known = ~truth.isnan()
     losses = F.binary_cross_entropy_with_logits(
         scores, truth.nan_to_num(), reduction="none", pos_weight=positive_weight

@@ -35,7 +35,12 @@ _Labels = dict[str, dict[str, bool | None]]  # by photo, then by concept
 
 def _rows_in_data(rows: list[TableRow], samples: Sequence[Sample]) -> list[tuple[TableRow, Sample]]:
     photos = PhotoIndex(samples)
-    found, others = [(row, photos.find(row)) for row in rows if row in photos], [r for r in rows if r not in photos]
+    found, others = list[tuple[TableRow, Sample]](), list[TableRow]()
+    for row in rows:
+        if row in photos:
+            found.append((row, photos.find(row)))
+        else:
+            others.append(row)
     if not found:
         photos.find(rows[0])  # raises
     if others:

@@ -23,10 +23,10 @@ def _colours(path: Path) -> NDArray[np.int64]:
 
 def _values(path: Path) -> tuple[NDArray[np.int64], bool]:
     "Each pixel's value, (height, width), and whether those are colours."
-    colours = _colours(path)
     with Image.open(path) as image:
         if image.mode in ("P", "L") or image.mode.startswith("I"):
             return np.asarray(ImageOps.exif_transpose(image)).astype(np.int64), False
+    colours = _colours(path)
     grey = bool((colours == (colours & 255) * 0x010101).all())
     return (colours & 255 if grey else colours), not grey
 

@@ -180,8 +180,8 @@ def _region(row: TableRow, part: str, sample: Sample) -> Mark:
     x1, y1, x2, y2 = (row.number(column, 2 * max(width, height)) for column in columns)
     if not by_corners:
         x2, y2 = x1 + x2, y1 + y2
-    if not by_corners and (x1 >= x2 or y1 >= y2):
-        raise row.error("a box needs a width and a height above 0.")
+        if x1 >= x2 or y1 >= y2:
+            raise row.error("a box needs a width and a height above 0.")
     if x1 >= x2 or y1 >= y2:
         raise row.error("a box needs x1 < x2 and y1 < y2. Give two corners, or call the columns x,y,width,height.")
     if x2 <= 0 or y2 <= 0 or x1 >= width or y1 >= height:

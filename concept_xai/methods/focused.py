@@ -34,7 +34,6 @@ from concept_xai.methods.attention import (
 )
 from concept_xai.methods.concept_kinds import (
     attribute_loss,
-    finding_loss,
     finding_maps,
     group_log_softmax,
     rival_logits,
@@ -160,7 +159,7 @@ class Focused(PrototypeModel[FocusedOptions]):
         return output._replace(presence=output.presence.where(self.is_finding, attended.gate * presence))
 
     def lr_scale(self, name: str) -> float:
-        "A finding's kind is learnt from few patches, which it would soon know by heart. Its finder starts out right."
+        "With findings, `what` sees few patches and would overfit, and `finder` is already fitted before the loop."
 
         scales = {"head": 2, "focus.what": 0.3, "finder": 0.1} if self.has_findings else {}
         return scales.get(name.rpartition(".")[0], 1)
@@ -173,7 +172,7 @@ class Focused(PrototypeModel[FocusedOptions]):
             self._start_finder(train_data, train_data.teacher)
 
     def _start_finder(self, train_data: TrainingData, teacher: PartTeacher) -> None:
-        "One position in a hundred shows a finding, which the loop would take long to learn."
+        "Initialise `finder` by logistic regression: positive positions are so rare that the loop learns it slowly."
         photos = train_data.shuffled()[:64]
         grid, coverage = (
             self.standardise(train_data.features(photos).grid.flatten(1, 2)),
@@ -201,7 +200,7 @@ class Focused(PrototypeModel[FocusedOptions]):
             if isinstance(batch.teacher, PartTeacher):
                 coverage = self._by_part(batch.teacher.coverage(batch.samples))
                 coverage = coverage.where(self._by_part(self.is_finding) > 0, torch.nan)
-                losses["finding"] = options.finding_weight * finding_loss(where, coverage)
+                losses["finding"] = options.finding_weight * concept_loss(where, coverage)
         kept = drop_parts(attended.visibility, options.part_dropout)[:, self.focus.part_of] if self._drops_parts else 1
         return {
             "class": batch.class_loss(self.head(attended.gate * logits * kept)),

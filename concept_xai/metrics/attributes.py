@@ -40,8 +40,9 @@ ATTRIBUTE_METRICS = ("attribute_accuracy", "attribute_f1", "atypical")
 def attribute_statistics(
     presence: Tensor, photos: Sequence[Sample], training: Sequence[Sample], data: Dataset
 ) -> dict[str, tuple[dict[str, Statistic], Tensor]]:
-    """For each metric: the statistics of the model, under "", and its controls and what counts (photos, attributes).
+    """For each metric, its statistics by name and a mask (photos, attributes) of the labels that count for it.
 
+    The model's own statistic has the empty name, and the others are its controls.
     `presence` is (photos, concepts). A class's usual values come from `training` or, if that has no labels, `photos`.
     """
     members = torch.tensor([[float(c.attribute == name) for name in attributes_of(data)] for c in data.concepts])

@@ -52,7 +52,7 @@ class PartTeacher:
         self.data, self.maps, self.part_concepts = data, maps, part_concept_matrix(data)
 
     def scores(self, samples: Sequence[Sample]) -> Tensor:
-        shown = self._by_concept(self._stacked(samples)) * self._presence(samples)[:, None]
+        shown = self.coverage(samples) * self._presence(samples)[:, None]
         return shown + 0.05 * batch_rand_like(shown)
 
     def places(self, samples: Sequence[Sample]) -> Tensor:

@@ -51,14 +51,19 @@ def fit_probe(grid: Tensor, bumps: Tensor, penalty: float = 0.5) -> Tensor:
 
 # %% ../../nbs/teachers/02_clicks.ipynb #9d7b51de
 @torch.enable_grad()
-def fit_patch_probe(features: Tensor, target: Tensor, counts: Tensor, penalty: float) -> Tensor:
-    "The weights and last the bias, (width + 1,), for `features` (..., width). `counts` (...) weights each `target`."
+def fit_patch_probe(features: Tensor, target: Tensor, sample_weight: Tensor, penalty: float) -> Tensor:
+    """A logistic regression's weights and then its bias, (width + 1,).
+
+    `features` is (..., width), and `target` and `sample_weight` are (...).
+    """
     weights = features.new_zeros(features.shape[-1] + 1, requires_grad=True)
     optimiser = torch.optim.LBFGS([weights], max_iter=60, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        fit = F.binary_cross_entropy_with_logits(features @ weights[:-1] + weights[-1], target, counts, reduction="sum")
+        fit = F.binary_cross_entropy_with_logits(
+            features @ weights[:-1] + weights[-1], target, sample_weight, reduction="sum"
+        )
         value = fit + penalty * weights[:-1].square().sum()
         value.backward()
         return value

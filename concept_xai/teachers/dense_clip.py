@@ -63,7 +63,6 @@ def _transformers_patches(model: Any, pixels: Tensor) -> Any:
 
 # %% ../../nbs/teachers/06_dense_clip.ipynb #040f3b24
 class _Towers(NamedTuple):
-    model: nn.Module
     image_tower: nn.Module
     view: View
     patches: Callable[[Tensor], Tensor]
@@ -83,7 +82,7 @@ def _open_clip_towers(name: str, device: torch.device) -> _Towers:
     def texts(some: Sequence[str]) -> Any:
         return model.encode_text(tokenizer(list(some)).to(device))
 
-    return _Towers(model, model.visual, view, lambda pixels: _open_clip_patches(model.visual, pixels), texts)
+    return _Towers(model.visual, view, lambda pixels: _open_clip_patches(model.visual, pixels), texts)
 
 
 def _transformers_towers(name: str, device: torch.device) -> _Towers:
@@ -95,7 +94,7 @@ def _transformers_towers(name: str, device: torch.device) -> _Towers:
         pooled = model.text_model(tokens["input_ids"].to(device)).pooler_output
         return getattr(model, "text_projection", nn.Identity())(pooled)
 
-    return _Towers(model, model.vision_model, view, lambda pixels: _transformers_patches(model, pixels), texts)
+    return _Towers(model.vision_model, view, lambda pixels: _transformers_patches(model, pixels), texts)
 
 # %% ../../nbs/teachers/06_dense_clip.ipynb #40f0e74a
 FEWER_TEXTS = "Fewer concepts, or a GPU, would be quicker."
@@ -110,7 +109,7 @@ class DenseClip:
             self._towers = (_open_clip_towers if is_clip_source(name) else _transformers_towers)(name, device)
             own = self._towers.view
             _, patches, self.width = self._towers.patches(torch.zeros(1, 3, own.size, own.size, device=device)).shape
-        self.model, self.device, self.tiles = self._towers.model, device, math.ceil(14 / math.isqrt(patches))
+        self.device, self.tiles = device, math.ceil(14 / math.isqrt(patches))
         self.view, self.cells = View(self.tiles * own.size, own.mean, own.std, whole), self.tiles * math.isqrt(patches)
         self.aspect = 1.0
         self._texts: dict[str, Tensor] = {}

@@ -126,7 +126,7 @@ class PartFinder:
         self._standardise = Standardise(features.shape[-1]).fit(features.split(16))
         features = self._standardise(features)
         on_photo = RidgeRegression(features, torch.stack([_on_photo(photo) for photo in photos]))
-        classes = torch.tensor([data.classes.index(photo.class_name) for photo in photos])
+        classes = data.class_indices(photos)
         on_object = RidgeRegression(features, find_object(features, tokens, classes, on_photo))
         everywhere = on_photo if on_photo.chosen.all() else RidgeRegression(features, torch.ones_like(on_photo.chosen))
 

@@ -86,7 +86,7 @@ NETWORK_OPTIONS = ("clip_model", "click_backbone", "backbone_precision", "compil
 
 
 def _unused_options(plan: FitPlan) -> list[str]:
-    "Those that cannot move this plan's results, or that stand at the value that fits from before them had."
+    "The options to leave out of the fingerprint, so that fits stored before an option existed are still found."
     options, by_clip, by_names = plan.options, plan.teacher == "clip", plan.teacher == "names"
     used = {
         "optimiser": options.optimiser != "adamw",

@@ -38,11 +38,11 @@ def _unmarked_parts(data: Dataset) -> list[str]:
     "The parts that the user marked on no photo, unless the marks seem to mean them under another spelling."
     marked, parts = {mark.part for sample in data.samples for mark in sample.marks}, parts_of(data)
     unmarked = [part for part in parts if part not in marked]
-    misspelt = any(_same_but_for_a_slip(part, other) for part in unmarked for other in marked)
+    misspelt = any(_differs_by_a_typo(part, other) for part in unmarked for other in marked)
     return [] if misspelt or marked.isdisjoint(parts) else unmarked
 
 
-def _same_but_for_a_slip(first: str, second: str) -> bool:
+def _differs_by_a_typo(first: str, second: str) -> bool:
     "Whether one letter was added or left out, or the letters were shuffled."
     letters, others = Counter(normalise_name(first)), Counter(normalise_name(second))
     return (letters - others).total() + (others - letters).total() <= 1 and bool(suggest(first, [second]))

@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
+INSTALLED := $(VENV)/.installed
 READY := $(VENV)/.ready
 
 .PHONY: demo test test-code test-notebooks test-browser figure rehearsal pictures lab lint in-sync edit notebook
 
-demo: $(READY)
+demo: $(INSTALLED)
 	$(BIN)/concept-xai demo --overwrite
 
 # The models are too small to gain from a second thread, so the suites run two at a time with one each.
@@ -67,7 +68,10 @@ notebook: $(READY)
 		nbs/$(NB).ipynb
 	$(BIN)/nbdev_clean
 
-$(READY): pyproject.toml
+# The demo needs the package alone. With TORCH=cpu, torch comes without the CUDA libraries.
+$(READY): EXTRAS := [notebooks,test]
+$(INSTALLED) $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --editable ".[notebooks,test]"
-	touch $@
+	$(if $(filter cpu,$(TORCH)),$(BIN)/pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu)
+	$(BIN)/pip install --editable ".$(EXTRAS)"
+	touch $(INSTALLED) $@

@@ -34,6 +34,7 @@ import concept_xai as cx
 from concept_xai.backbones.backbone import View
 from concept_xai.backbones.sources import DEFAULT_BACKBONE
 from concept_xai.cli.outputs import write_explanations
+from concept_xai.core.model import explain_stream
 from concept_xai.core.options import Options
 from concept_xai.data.dataset import Dataset
 from concept_xai.data.geometry import upsample
@@ -97,7 +98,7 @@ def explain(folder: Path) -> Iterator[Row]:
     network, out = transformers.AutoModel.from_pretrained(DEFAULT_BACKBONE), Path(os.environ["CONCEPT_XAI_CACHE"])
     bare(network, photos[:16])
     before = seconds(lambda: bare(network, photos[:96]))  # half before and half after, against a drifting machine
-    ours = seconds(lambda: write_explanations(model, photos, out / "out.json", None))
+    ours = seconds(lambda: write_explanations(explain_stream(model, photos, []), out / "out.json"))
     yield (
         "explain, with JSON / backbone",
         ratio(ours, before + seconds(lambda: bare(network, photos[96:]))),

@@ -169,7 +169,7 @@ def test_help_imports_no_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-WRITERS = [("explain", "--json"), ("explain", "--html"), ("examples", "--html")]
+WRITERS = [("explain", "--csv"), ("explain", "--json"), ("explain", "--html"), ("examples", "--html")]
 WRITERS += [("audit", flag) for flag in ("--json", "--html", "--csv", "--latex")]
 
 

@@ -24,7 +24,7 @@ from concept_xai.methods.registry import METHODS
 from concept_xai.teachers.tiny_clip import tiny_clip
 from concept_xai.training.planning import plan_fit
 from concept_xai.training.view_choice import with_chosen_view
-from concept_xai.views.plots import prediction_summary
+from concept_xai.views.summaries import prediction_summary
 
 LEAF = "train/rust/000.jpg"
 

@@ -13,7 +13,7 @@ import concept_xai as cx
 from concept_xai.data.tables import write_table
 from concept_xai.methods.focused import FocusedOptions
 from concept_xai.teachers.base import PartTeacher
-from concept_xai.views.plots import concept_label
+from concept_xai.views.summaries import concept_label
 
 STORED = Path(__file__).parent / "stored"
 SPOTS = {"healthy": None, "rust": (200, 60, 30), "mildew": (240, 220, 60)}

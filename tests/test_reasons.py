@@ -14,7 +14,7 @@ from concept_xai.backbones import features
 from concept_xai.backbones.colours import colour_histograms
 from concept_xai.core.model import explain_samples
 from concept_xai.core.reasons import present_concepts, top_five
-from concept_xai.views.plots import concept_label, prediction_summary
+from concept_xai.views.summaries import concept_label, prediction_summary
 
 
 def test_its_top_terms_are_present_where_the_logits_themselves_would_give_absences(focused, birds):

@@ -24,7 +24,7 @@ from concept_xai.core.explanation import (
     has_vector_concepts,
     patch_activity,
 )
-from ..core.model import Model, eval_mode, explain_features
+from ..core.model import Model, eval_mode, explain_features, overrides_explain
 from ..core.reasons import present_concepts
 from ..core.regions import find_regions
 from ..data.dataset import Box, Sample
@@ -53,7 +53,7 @@ def _call_hook(model: object, hook: str, batch: Sequence[Sample]) -> Tensor:
 
 
 def _read(model: Explainer, samples: Sequence[Sample], size: int, task: str) -> Iterator[_BatchOutput]:
-    if not isinstance(model, Model) or getattr(model.explain, "__func__", None) is not Model.explain:
+    if not isinstance(model, Model) or overrides_explain(model):
         for batch in progress(batches(samples, size), task):
             explanation = explain_checked(model, [sample.path for sample in batch])
             yield _BatchOutput(

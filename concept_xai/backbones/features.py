@@ -12,7 +12,6 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 
@@ -28,6 +27,7 @@ from ..data.geometry import grid_shape
 from ..data.images import file_stamp, open_photo
 from ..utils.cache import cache_folder, digest_of, file_digest, is_writable, temporary_entry
 from ..utils.console import batches, log, progress
+from ..utils.devices import prefetch
 from ..utils.distributed import all_gather, broadcast, is_single_process, map_sharded
 from ..utils.errors import InputError
 from ..utils.files import atomic_write
@@ -43,12 +43,7 @@ def open_sample(sample: Sample) -> Image.Image:
 
 def open_samples(samples: Sequence[Sample]) -> Iterator[Image.Image]:
     "Decoded side by side, but only as many as there are threads, since they may be huge."
-    if (threads := min(torch.get_num_threads(), 8)) == 1:
-        yield from map(open_sample, samples)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        for some in batches(samples, threads):
-            yield from pool.map(open_sample, some)
+    return prefetch(open_sample, samples)
 
 
 def _name(sample: Sample) -> str:

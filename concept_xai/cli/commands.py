@@ -145,24 +145,29 @@ def _open(arguments: argparse.Namespace) -> "Model[Any]":
 
 def run_explain(arguments: argparse.Namespace) -> None:
     from concept_xai.cli.outputs import check_outputs, photos_and_classes, write_explanations
-    from concept_xai.data.images import inspect_photos
-    from concept_xai.training.warnings import warn_of_long_photos
+    from concept_xai.cli.prediction_table import PredictionTable
+    from concept_xai.core.model import explain_stream
+    from concept_xai.data.images import describe_unreadable
+    from concept_xai.training.warnings import with_long_photo_warning
 
-    check_outputs("explain", _pick(arguments, "json html"), arguments.photos, arguments.overwrite)
-    model = _open(arguments)
+    check_outputs("explain", outputs := _pick(arguments, "csv json html"), arguments.photos, arguments.overwrite)
+    model, faults = _open(arguments), list[str]()
     photos, known = photos_and_classes(arguments.photos, model.classes)
-    readable, problem = inspect_photos(photos)
-    if readable:
-        photos = [photo for photo in photos if photo in readable]
-        if not model.backbone.view.whole:
-            warn_of_long_photos({str(p): readable[p].size for p in photos}, "crop them, or fit with --view whole")
-        write_explanations(model, photos, arguments.json, arguments.html, not arguments.no_names, known)
-        for path in filter(None, (arguments.json, arguments.html)):
-            log.info(f"Wrote {path}.")
+    table = PredictionTable(arguments.csv, model) if arguments.csv else None
+    left = table.resume(photos) if table and len(outputs) == 1 else photos  # the other files need every photo
+    if len(left) < len(photos):
+        log.info(f"Going on: {arguments.csv} already has {len(photos) - len(left)} of the {len(photos)} photos.")
+    explanations = with_long_photo_warning(explain_stream(model, left, faults))
+    write_explanations(explanations, arguments.json, arguments.html, table, not arguments.no_names, known)
+    problem, readable = describe_unreadable(faults, len(photos)), len(faults) < len(photos)
+    for path in outputs.values() if readable else ():
+        log.info(f"Wrote {path}.")
     if problem and readable and arguments.skip_unreadable:
         log.warning(f"{problem} They are left out.")
     elif problem:
-        raise InputError(f"{problem}\nFix or remove them." + " The others were explained." * bool(readable))
+        raise InputError(f"{problem}\nFix or remove them." + " The others were explained." * readable)
+    if table:
+        table.finish()
 
 # %% ../../nbs/cli/03_commands.ipynb #413a200e
 _CHAT = "key_variable timeout retries concurrency temperature max_tokens reasoning_effort"

@@ -184,6 +184,8 @@ def _run_arguments(
         )
     for child in (explain, examples):
         child.add_argument("photos", metavar="IMAGE_OR_FOLDER", type=Path, nargs="+")
+    explain.add_argument("--csv", metavar="FILE", type=Path, help="write a row for each photo, as it is explained")
+    explain.add_argument("--resume", action="store_true", help="changes nothing: an unfinished --csv always goes on")
     explain.add_argument("--json", metavar="FILE", type=Path, help="write every concept's score, contribution and peak")
     explain.add_argument("--html", metavar="FILE", type=Path, help="write a page with maps, bars and switches")
     explain.add_argument(
@@ -288,6 +290,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: There is not enough free memory. {fix}.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("Stopped. A rerun finds what was cached, and fit --resume goes on from its last epoch.", file=sys.stderr)
+        print("Stopped. A rerun builds on what was done. To fit, add --resume.", file=sys.stderr)
         return 130
     return 0

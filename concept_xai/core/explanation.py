@@ -11,7 +11,7 @@ import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -28,6 +28,9 @@ from ..data.geometry import Geometry, upsample
 from ..data.images import Photo, Photos
 from ..data.tables import index_of
 from ..utils.errors import InputError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 # %% ../../nbs/core/04_explanation.ipynb #5ee7a140
 def find_peaks(attention: Tensor) -> Tensor:
@@ -251,6 +254,14 @@ class Explanation:
     def records(self) -> list[dict[str, Any]]:
         "One plain dictionary for each image, as `explain --json` writes them."
         return [_record(self[index]) for index in range(len(self))]
+
+    def to_frame(self) -> "DataFrame":
+        "A pandas table with a row for each image, and the columns that `explain --csv` writes."
+        from pandas import DataFrame
+
+        from concept_xai.views.summaries import prediction_header, prediction_rows  # it imports this module
+
+        return DataFrame(prediction_rows(self), columns=prediction_header(self))
 
     def __len__(self) -> int:
         return len(self.images)

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['TeacherChoice', 'Requirements', 'Provenance', 'true_keys', 'needs_pseudo_labels', 'require_concepts', 'ModelOutput',
-           'eval_mode', 'Model', 'as_photo_list', 'photo_names', 'extract_features', 'explain_features',
-           'explain_samples']
+           'eval_mode', 'Model', 'as_photo_list', 'photo_names', 'extract_features', 'overrides_explain',
+           'explain_stream', 'explain_features', 'explain_samples']
 
 # %% ../../nbs/core/07_model.ipynb #3c2f0b26
 import os
@@ -22,13 +22,14 @@ from torch import Tensor, nn
 
 from ..backbones.backbone import Backbone, Features
 from ..backbones.features import FeatureSource
+from ..backbones.streaming import stream_features
 from .batches import Batch, TrainingData
 from .explanation import Explanation
 from .familiarity import FamiliarPhotos
 from .options import Options
 from ..data.dataset import Concept, Dataset, Sample
 from ..data.geometry import Geometry, grid_shape
-from ..data.images import Photo, Photos, open_photo
+from ..data.images import Photo, Photos
 from ..data.tables import normalise_name
 from ..utils.console import batches, progress
 from ..utils.errors import InputError, suggest
@@ -257,24 +258,32 @@ def photo_names(photos: Sequence[Photo]) -> list[str]:
     return [os.fspath(p) if isinstance(p, str | os.PathLike) else f"image {i}" for i, p in enumerate(photos)]
 
 
-_FeatureBatches = Iterator[tuple[list[Geometry], Features]]
-
-
-def extract_features(model: Model[Any], images: Photos) -> _FeatureBatches:
+def extract_features(model: Model[Any], images: Photos) -> Iterator[tuple[list[Geometry], Features]]:
     "The geometry and the features of `images`, batch by batch. Iterate inside `eval_mode(model)`."
-    view = model.backbone.view
-    for batch in progress(batches(as_photo_list(images), 16), "Explaining"):
-        geometry, pixels = [], []
-        for photo in map(open_photo, batch):  # one full-size photo in memory at a time
-            geometry.append(view.geometry(photo.size))
-            pixels.append(view.pixels([photo]))
-        yield geometry, model.backbone(torch.cat(pixels).to(model.backbone.device))
+    return ((batch.geometry, batch.features) for batch in stream_features(model.backbone, as_photo_list(images)))
+
+
+def overrides_explain(model: Model[Any]) -> bool:
+    "Then its explanations cannot be made from features."
+    return getattr(model.explain, "__func__", None) is not Model.explain
+
+
+def explain_stream(model: Model[Any], photos: Sequence[Photo], faults: list[str]) -> Iterator[Explanation]:
+    "Explanations of a few `photos` at a time. The unreadable ones are named in `faults`."
+    stream = stream_features(model.backbone, photos, faults)
+    while True:
+        with eval_mode(model):
+            batch = next(stream, None)
+        if batch is None:
+            return
+        some, geometry, features = batch
+        yield model.explain(some) if overrides_explain(model) else _explain(model, some, [(geometry, features)])
 
 
 def explain_features(model: Model[Any], samples: Sequence[Sample], features: Features) -> Explanation:
     "The explanation of `samples`, whose `features` are at hand."
     geometry = [model.backbone.view.geometry(sample.size) for sample in samples]
-    return _explain(model, [sample.path for sample in samples], iter([(geometry, features)]))
+    return _explain(model, [sample.path for sample in samples], [(geometry, features)])
 
 
 def explain_samples(model: Model[Any], samples: Sequence[Sample], source: FeatureSource) -> Iterator[Explanation]:
@@ -285,7 +294,9 @@ def explain_samples(model: Model[Any], samples: Sequence[Sample], source: Featur
         yield explain_features(model, batch, features)
 
 
-def _explain(model: Model[Any], photos: list[Photo], feature_batches: _FeatureBatches) -> Explanation:
+def _explain(
+    model: Model[Any], photos: list[Photo], feature_batches: Iterable[tuple[list[Geometry], Features]]
+) -> Explanation:
     cells, held, geometry = grid_shape(model.backbone.cells), dict[str, Any](), list[Geometry]()
     unfamiliar = list[bool]()
     with eval_mode(model):

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['MAX_TABLE_BYTES', 'YES_OR_NO', 'normalise_name', 'normalise_path', 'check_table_size', 'read_text', 'name_words',
            'english_name', 'TableRow', 'iter_lines', 'read_records', 'find_header', 'table_header', 'escape_formula',
-           'unescape_formula', 'to_csv', 'write_table', 'table_rows', 'distinct_values', 'read_table', 'NameIndex',
-           'index_of']
+           'unescape_formula', 'csv_lines', 'to_csv', 'write_table', 'table_rows', 'distinct_values', 'read_table',
+           'NameIndex', 'index_of']
 
 # %% ../../nbs/data/04_tables.ipynb #9c95c8b0
 import csv
@@ -185,15 +185,19 @@ def unescape_formula(text: str) -> str:
     return text[1:] if text.startswith("'") and _is_formula(text) else text
 
 
-def to_csv(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
-    "A plain CSV, in which no text is a formula. A number with a sign, such as -0.5, stays as it is."
+def csv_lines(rows: Iterable[Iterable[object]]) -> str:
+    "Plain CSV, in which no text is a formula. A number with a sign, such as -0.5, stays as it is."
 
     def safe(cell: object) -> object:
         is_text = isinstance(cell, str) and not re.fullmatch(r"-[\d.]+(e[+-]?\d+)?", cell)
         return escape_formula(str(cell)) if is_text else cell
 
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(map(safe, row) for row in (header, *rows))
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(map(safe, row) for row in rows)
     return text.getvalue()
+
+
+def to_csv(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    return csv_lines([header, *rows])
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -79,8 +79,8 @@ pcbm methods.pcbm hyperplane=fit_hyperplane
 photo_cache backbones.features NoRoom=CacheFullError check_room=check_cache_space
 photos data.images MOST_PIXELS=MAX_PIXELS PhotoFacts=PhotoInfo stamp_of=file_stamp
 planning training.planning MARKING=MARK_TEACHERS Plan=FitPlan
-plots views.plots spotlight=map_overlay check_shown=check_explanation lit_view=view_with_map summary=prediction_summary
-plots placed_bars=mapped_bars short=shorten
+plots views.plots views.summaries spotlight=map_overlay check_shown=check_explanation lit_view=view_with_map
+plots summary=prediction_summary placed_bars=mapped_bars short=shorten
 recording methods.recording
 registry methods.registry Method=MethodClass
 remarks training.warnings warn_of_untaught=warn_of_dropped_classes supervision=describe_supervision announce=log_plan

@@ -4,8 +4,7 @@
 
 # %% auto #0
 __all__ = ['SHADE', 'SHADE_OPACITY', 'FINDING_COLOURS', 'map_overlay', 'check_explanation', 'view_with_map', 'thumbnail', 'Bar',
-           'regions_summary', 'concept_label', 'prediction_summary', 'contribution_bars', 'mapped_bars', 'draw_map',
-           'draw_bars', 'shorten', 'plot_explanation']
+           'contribution_bars', 'mapped_bars', 'draw_map', 'draw_bars', 'shorten', 'plot_explanation']
 
 # %% ../../nbs/views/01_plots.ipynb #965572f1
 from itertools import cycle
@@ -26,6 +25,7 @@ from ..data.geometry import PADDING, Geometry, upsample
 from ..data.images import Photo, open_photo
 from ..utils.errors import InputError
 from ..utils.figures import BLUE, GREY, ORANGE, with_literal_text
+from .summaries import concept_label, regions_summary
 
 # %% ../../nbs/views/01_plots.ipynb #e389fe48
 SHADE, SHADE_OPACITY = (16, 20, 32), 0.45
@@ -76,56 +76,6 @@ class Bar(NamedTuple):
     label: str
     value: float
     concept: int | None = None
-
-
-def _is_settled(explanation: Explanation, concept: int) -> bool:
-    "Whether another value of its attribute was set."
-    own = dict(zip(explanation.concepts, explanation.attributes, strict=False))
-    attribute = own.get(explanation.concepts[concept])
-    return bool(attribute) and any(own[name] == attribute and v is not None for name, v in explanation.changes.items())
-
-
-def _absences(one: Explanation) -> list[int]:
-    "The absent concepts that add to the prediction, most first. Of an attribute, the present value says enough."
-    values, absent = one.contributions()[0], ~(present_concepts(one) | unseen_concepts(one))[0]
-    ranked = values.argsort(descending=True, stable=True).tolist()
-    return [
-        k
-        for k in ranked
-        if absent[k] and values[k] > 0 > one.scores[0, k] and not (one.attributes and one.attributes[k])
-    ]
-
-
-def regions_summary(one: Explanation, concept: int) -> str:
-    "How many regions a finding has on the first image, and how much of the photo they cover."
-    regions, (width, height) = one.regions[0][concept], one.geometry[0].photo_size
-    return f"{len(regions)} place{'s' * (len(regions) != 1)}, {sum(r.area for r in regions) / width / height:.1%}"
-
-
-def concept_label(explanation: Explanation, concept: int) -> str:
-    "A concept's name, with what a reader must know of it in the first image."
-    name, absent = explanation.concepts[concept], not present_concepts(explanation[0])[0, concept]
-    if name in explanation.changes:
-        value = explanation.changes[name]
-        return f"{name} (removed)" if value is None else "not: " * (value < 0.5) + f"{name} (set)"
-    if _is_settled(explanation, concept):
-        return "not: " * absent + f"{name} (follows)"
-    if unseen_concepts(explanation[0])[0, concept]:
-        return f"{name} (not seen)"
-    unplaced = explanation.has_map.any() and not explanation.has_map[concept] and not name.startswith("global ")
-    return "not: " * absent + name + " (global)" * bool(unplaced)
-
-
-def prediction_summary(one: Explanation) -> str:
-    "The prediction for one image and its top reasons, in a line."
-    ranked = one.contributions()[0].argsort(descending=True, stable=True).tolist()
-    found = [k for k in ranked if one.findings and one.regions[0][k] and one.scores[0, k] > 0]
-    top = [f"{one.concepts[k]} in {regions_summary(one, k)} of the photo" for k in found]
-    top = top or [concept_label(one, k) for k in top_reasons(one, 3) or _absences(one)[:3]]
-    line = f"{one.classes[int(one.predictions[0])]}, {one.probabilities.max():.0%}"
-    line += f" ({('; ' if found else ', ').join(top)})" * bool(top)
-    line += f"; {one.unplaced[0]:.0%} has no place" * bool(one.unplaced)
-    return line + "; unfamiliar: it is unlike the training photos" * bool(one.unfamiliar and one.unfamiliar[0])
 
 
 def _concept_bars(explanation: Explanation, values: Tensor, concepts: list[int]) -> list[tuple[Bar, int]]:

@@ -24,7 +24,8 @@ from concept_xai.core.explanation import (
 )
 from ..data.tables import normalise_name
 from .pages import data_url, pack_floats, pack_maps, relative_window, render_template
-from .plots import FINDING_COLOURS, check_explanation, prediction_summary, regions_summary, thumbnail
+from .plots import FINDING_COLOURS, check_explanation, thumbnail
+from .summaries import prediction_summary, regions_summary
 
 # %% ../../nbs/views/04_report.ipynb #ad46dd26
 def linear_form(explanation: Explanation) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,7 @@ BIN := $(CURDIR)/$(VENV)/bin
 INSTALLED := $(VENV)/.installed
 READY := $(VENV)/.ready
 
-.PHONY: demo test test-code test-notebooks test-browser figure rehearsal pictures lab lint in-sync edit notebook
+.PHONY: demo test test-code test-notebooks test-browser figure rehearsal gpu-check pictures lab lint in-sync edit notebook
 
 demo: $(INSTALLED)
 	$(BIN)/concept-xai demo --overwrite
@@ -35,6 +35,10 @@ rehearsal: $(READY)
 	rm -rf scratch/mock
 	$(BIN)/python -c 'import pathlib, concept_xai.datasets.mock_datasets as m; m.write_mock_datasets(pathlib.Path("scratch/mock"))'
 	$(MAKE) figure ITEM="$(or $(ITEM),all)" SCALE=paper DATA=scratch/mock
+
+# With REHEARSE=1 the CPU stands in for the GPU.
+gpu-check: $(READY)
+	$(BIN)/python benchmarks/gpu_check.py $(if $(REHEARSE),--rehearse)
 
 pictures: $(READY)
 	$(BIN)/python docs/pictures.py

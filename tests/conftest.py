@@ -37,6 +37,7 @@ THOROUGH = {
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="also run the slow cases that have a sibling")
+    parser.addoption("--rehearse-gpu", action="store_true", help="run the tests that need a GPU on the CPU")
 
 
 def pytest_runtest_setup(item):

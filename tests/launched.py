@@ -46,7 +46,7 @@ if __name__ == "__main__":
         real = getattr(owner, name)
         setattr(owner, name, counted)
 
-    count(features, "open_sample", "opened", lambda _: 1)
+    count(features, "open_sample", "opened", lambda *_: 1)
     count(TrainingData, "batch", "taught", lambda _, photos: len(photos))
     count(runs, "save_file", "saved", lambda *_: 1)
     status = main([*COMMAND, "--out", "two"])

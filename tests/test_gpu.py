@@ -1,5 +1,6 @@
-"""What differs on a GPU. bfloat16 is also tested on the CPU; the rest skips where there is no GPU."""
+"""What differs on a GPU. Without one most of it skips, unless `--rehearse-gpu` lets the CPU stand in."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -8,19 +9,29 @@ import torch
 
 import concept_xai as cx
 from concept_xai.backbones.backbone import Backbone, Origin, View
+from concept_xai.backbones.precision import has_bfloat16
 from concept_xai.core.options import Options
 from concept_xai.data.images import open_photo
 from concept_xai.methods.registry import METHODS
 from concept_xai.teachers.clip import crop_boxes, cut_crops, cut_crops_on
 from concept_xai.teachers.tiny_clip import tiny_clip
+from concept_xai.training.checkpoints import Checkpoint
 from concept_xai.training.evaluation import evaluate
 from concept_xai.training.finetuning import FinetuningFeatures
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
+
+@pytest.fixture
+def gpu(request):
+    if not (rehearsal := request.config.getoption("--rehearse-gpu")) and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA GPU")
+    return "cpu" if rehearsal else "cuda"
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.fixture(params=["cpu", "gpu"])
+def device(request):
+    return request.getfixturevalue("gpu") if request.param == "gpu" else "cpu"
+
+
 def test_bfloat16_learns_what_single_precision_does_and_explains_exactly(small, device):
     settings = {"backbone": "tiny-birds", "finetune": True, "epochs": 3, "device": device}
     exact, halved = (cx.fit(small, **settings, options={"backbone_precision": name}) for name in ("fp32", "bf16"))
@@ -32,7 +43,6 @@ def test_bfloat16_learns_what_single_precision_does_and_explains_exactly(small, 
     torch.testing.assert_close(total, found.logits.amax(dim=1), atol=1e-4, rtol=1e-5)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("shape", [(240, 192), (31, 500), (1500, 1000)])
 def test_crops_cut_on_the_device_are_pillows(photos, device, shape):
     photo, boxes = open_photo(photos[0]).resize(shape), crop_boxes(shape, 56)
@@ -40,11 +50,12 @@ def test_crops_cut_on_the_device_are_pillows(photos, device, shape):
     torch.testing.assert_close(ours, cut_crops(photo, boxes, 48), atol=2.5 / 255, rtol=0)
 
 
-@needs_gpu
 @pytest.mark.parametrize("finetune", [False, True])
 @pytest.mark.parametrize("method", METHODS)
-def test_a_run_from_the_gpu_gives_the_same_on_the_cpu(birds, photos, tmp_path, method, finetune):
-    settings = {"finetune": finetune and METHODS[method].can_finetune, "backbone": "tiny-birds", "device": "cuda"}
+def test_a_run_from_the_gpu_gives_the_same_on_the_cpu(gpu, birds, photos, tmp_path, method, finetune):
+    if finetune and not METHODS[method].can_finetune:
+        pytest.skip("it is defined on a frozen backbone")
+    settings = {"finetune": finetune, "backbone": "tiny-birds", "device": gpu}
     model = cx.fit(birds, method, **settings, options={"refit": False, "clip_model": tiny_clip()})
     assert evaluate(model, birds).accuracy > 40
     model.save(tmp_path / "run")
@@ -54,26 +65,65 @@ def test_a_run_from_the_gpu_gives_the_same_on_the_cpu(birds, photos, tmp_path, m
     assert cx.audit(model, few, sample=2).metrics["accuracy"].beats("majority")
 
 
-@needs_gpu
-def test_a_transformer_trains_with_fused_attention_and_its_channels_last(birds):
+def test_a_transformer_trains_with_fused_attention_and_its_channels_last(gpu, birds):
     network = timm.create_model("vit_tiny_patch16_224", num_classes=0)
-    backbone = Backbone(network, View(), Origin("vit", "timm", {})).cuda().train().requires_grad_()
+    backbone = Backbone(network, View(), Origin("vit", "timm", {})).to(gpu).train().requires_grad_()
     source = FinetuningFeatures(backbone, birds.samples[:4], Options(backbone_precision="bf16"))
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         source(birds.samples[:4]).grid.sum().backward()
-    fused = {f"aten::_scaled_dot_product_{kind}_attention" for kind in ("flash", "cudnn", "efficient")}
-    assert fused & {event.name for event in profile.events()} and len(source.views.kept) == 4
-    assert network.patch_embed.proj.weight.is_contiguous(memory_format=torch.channels_last)
+    assert any(
+        re.match("aten::_scaled_dot_product_(flash|cudnn|efficient)_attention", e.name) for e in profile.events()
+    )
+    assert len(source.views.kept) == 4 * (gpu == "cuda")
+    assert network.patch_embed.proj.weight.is_contiguous(memory_format=torch.channels_last) == (gpu == "cuda")
 
 
-@needs_gpu
-def test_a_compiled_backbone_learns_the_same(birds):
-    settings = {"backbone": "tiny-birds", "finetune": True, "epochs": 3, "device": "cuda"}
+def test_a_compiled_backbone_learns_the_same(gpu, birds):
+    settings = {"backbone": "tiny-birds", "finetune": True, "epochs": 3, "device": gpu}
     plain, compiled = (cx.fit(birds, **settings, options={"compile_backbone": flag}) for flag in (False, True))
     assert compiled.provenance.history[-1]["place"] == pytest.approx(plain.provenance.history[-1]["place"], rel=0.05)
 
 
-@needs_gpu
-def test_a_loss_that_is_not_finite_is_still_named(small):
+def test_a_loss_that_is_not_finite_is_still_named(gpu, small):
     with pytest.raises(cx.InputError, match=r"loss is (nan|inf) at step"):
-        cx.fit(small, backbone="tiny-birds", finetune=True, device="cuda", options={"learning_rate": 1e30})
+        cx.fit(small, backbone="tiny-birds", finetune=True, device=gpu, options={"learning_rate": 1e30})
+
+
+def test_a_fine_tune_localises_only_with_the_locality_loss(gpu, birds):
+    def score(alpha):
+        settings = {"teacher": "annotations", "backbone": "tiny-birds", "finetune": True, "device": gpu}
+        return evaluate(cx.fit(birds, "lcbm", **settings, options={"alpha": alpha}), birds)
+
+    taught, untaught = score(0.5), score(0)
+    assert taught.pointing > max(untaught.pointing, taught.swapped, taught.centre) + 20 and taught.accuracy > 85
+
+
+@pytest.mark.parametrize("finetune", [False, True])
+@pytest.mark.parametrize("begins_on_gpu", [False, True])
+def test_a_fit_resumes_on_another_device(gpu, small, monkeypatch, finetune, begins_on_gpu):
+    def fit(device, checkpoints=None):
+        settings = {"backbone": "tiny-birds", "finetune": finetune, "epochs": 3, "options": {"validation": 0}}
+        return cx.fit(small, **settings, device=device, checkpoints=checkpoints)
+
+    def save_and_stop(checkpoint, history, kept):
+        save(checkpoint, history, kept)
+        before.extend(history)
+        raise KeyboardInterrupt
+
+    (first, second), save, before = (gpu, "cpu") if begins_on_gpu else ("cpu", gpu), Checkpoint.save, []
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Checkpoint, "save", save_and_stop)
+        fit(first, "epochs")
+    resumed, unbroken = fit(second, "epochs"), fit("cpu")
+    assert resumed.backbone.device.type == second and resumed.provenance.history[:1] == before
+    assert resumed.provenance.history[2]["place"] == pytest.approx(unbroken.provenance.history[2]["place"], rel=0.1)
+
+
+def test_a_frozen_transformer_runs_in_bfloat16_where_the_gpu_has_it(gpu):
+    torch.manual_seed(0)
+    network, pixels = timm.create_model("vit_tiny_patch16_224", num_classes=0), torch.rand(2, 3, 224, 224)
+    backbone = Backbone(network, View(), Origin("vit", "timm", {})).to(gpu)
+    exact, backbone.precision = backbone.read_frozen(pixels).grid, "auto"
+    fast = backbone.read_frozen(pixels).grid
+    assert fast.dtype == torch.float32 and (fast - exact).norm() < 0.03 * exact.norm()
+    assert ((fast - exact).norm() > 1e-3 * exact.norm()) == has_bfloat16(torch.device(gpu))

@@ -55,7 +55,9 @@ def test_colours_are_those_of_the_photo_whether_cached_or_not_and_cost_no_second
     monkeypatch.setenv("CONCEPT_XAI_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("CONCEPT_XAI_CACHE_LIMIT", limit)
     photos, opened, open_sample = small.samples[:5], [], features.open_sample
-    monkeypatch.setattr(features, "open_sample", lambda sample: opened.append(sample) or open_sample(sample))
+    monkeypatch.setattr(
+        features, "open_sample", lambda sample, side: opened.append(sample) or open_sample(sample, side)
+    )
     (cached,) = explain_samples(focused, photos, features.cached_features(focused.backbone, photos))
     assert len(opened) == len(photos)
     torch.testing.assert_close(cached.scores, focused.explain([p.path for p in photos]).scores, atol=0.02, rtol=0)

@@ -58,7 +58,7 @@ from concept_xai.auditing.results import (
 from .text import audit_csv, audit_latex, audit_markdown, audit_text
 from .verdict import VerdictItem, make_verdict
 from ..core.explanation import Explainer
-from ..core.model import Model
+from ..core.model import Model, overrides_explain
 from ..data.dataset import Dataset, check_data
 from ..data.findings import finding_parts
 from ..language.judging import Judge, Judgement
@@ -198,6 +198,10 @@ def _measures(
     yield from check_peaks(eval_set, predictions, top, square or _SQUARE)
     yield from check_sweep(eval_set, predictions)
     editor = ImageEditor(model, eval_set, predictions.presence, settings["sample"], square or _SQUARE, seed)
+    if isinstance(model, Model) and not (overrides_explain(model) or model.backbone.view.height):  # a square view
+        editor.unedited.update(
+            enumerate(zip(predictions.presence, predictions.logits.argmax(dim=1).tolist(), strict=True))
+        )
     yield from _noted(check_deletion(replace(editor, eval_set=narrowed)), note)
     for check in (check_recolouring, check_background, check_counterfactuals):
         yield from check(editor)
@@ -266,6 +270,7 @@ def _describe(model: Explainer) -> str:
     if not isinstance(model, Model):
         return "a model from elsewhere"
     method = f"{model.method} on {model.backbone.origin.label}" + ", fine-tuned" * model.provenance.finetuned
+    method += ", in bfloat16" * model.backbone.shortcuts.bfloat16
     return f"the run {model.run_name} ({method})" if model.run_name else f"the method {method}"
 
 

@@ -8,7 +8,7 @@ __all__ = ['ImageEditor', 'check_deletion', 'check_recolouring', 'check_grafts',
 # %% ../../nbs/auditing/10_edit_checks.ipynb #02bf220e
 import random
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import torch
 from PIL import Image
@@ -29,8 +29,9 @@ from .map_checks import square_note
 from .measures import Measure, ratio_measures
 from .predictions import photos_at_once, seeded_sample
 from ..core.explanation import Explainer, Explanation
+from ..core.model import Model
 from ..data.dataset import Mark
-from ..data.images import open_photo
+from ..data.images import decode_photo
 from ..data.marks import object_mask, region_mask
 from ..datasets.birds import BIRD_CONCEPTS
 from ..datasets.synthetic_dataset import make_species
@@ -49,6 +50,7 @@ class ImageEditor:
     sample: int
     square: int
     seed: int
+    unedited: dict[int, tuple[Tensor, int]] = field(default_factory=dict)  # what `before` knows already, by row
 
     @property
     def size(self) -> int:
@@ -58,6 +60,13 @@ class ImageEditor:
     def explain(self, views: Sequence[Image.Image]) -> Explanation:
         geometry = self.eval_set.example.geometry[0]
         return explain_checked(self.model, [view.resize(geometry.extent) for view in views])
+
+    def before(self, row: int, view: Image.Image) -> tuple[Tensor, int]:
+        "The presence (concepts,) and the predicted class for the untouched `view` of the photo in that `row`."
+        if row not in self.unedited:
+            found = self.explain([view])
+            self.unedited[row] = found.presence[0], int(found.predictions[0])
+        return self.unedited[row]
 
     def marked(self) -> Tensor:
         "Whether each concept's part is in view, (photos, concepts)."
@@ -75,7 +84,9 @@ class ImageEditor:
 
     def view(self, row: int) -> Image.Image:
         photo = self.eval_set.photos[row]
-        return photo.frame.scaled(self.size).view(open_photo(photo.path))
+        min_side = self.model.backbone.shortcuts.min_side if isinstance(self.model, Model) else 0
+        image = decode_photo(photo.path, min_side).image
+        return replace(photo.frame.scaled(self.size), photo_size=image.size).view(image)
 
     def region(self, row: int, marks: Sequence[Mark]) -> Tensor:
         "Of some `marks` on the photo in that `row`, (size, size)."
@@ -94,12 +105,12 @@ def check_deletion(
             p: (regions[p], far_region(regions[p], regions.values())) for p in dict.fromkeys(parts[k] for k in concepts)
         }
         distinct = {id(region): region for pair in pairs.values() for region in pair}  # a far part is also a part
-        shown = [view, *(hide(view, region) for region in distinct.values())]
+        shown = [hide(view, region) for region in distinct.values()]
         presence = torch.cat(
             [editor.explain(some).presence for some in batches(shown, photos_at_once(eval_set.example))]
         )
-        without = dict(zip(distinct, presence[1:], strict=True))
-        before[row], tried[row] = presence[0], wanted[row]
+        without = dict(zip(distinct, presence, strict=True))
+        before[row], tried[row] = editor.before(row, view)[0], wanted[row]
         for part, pair in pairs.items():
             columns = [k for k in concepts if parts[k] == part]
             own[row, columns], far[row, columns] = (without[id(region)][columns] for region in pair)
@@ -125,9 +136,9 @@ def check_recolouring(editor: ImageEditor) -> Iterator[Measure]:
             recolour(view, each, colours[k]) if each.any() else view
             for each in (own, far_region(own, regions.values()))
         )
-        found, tried[row] = editor.explain([view, *painted]), True
-        rises[:, row, 0] = found.presence[1:, k] - found.presence[0, k]
-        changes[:, row, 0] = found.predictions[1:] != found.predictions[0]
+        found, (presence, prediction), tried[row] = editor.explain([*painted]), editor.before(row, view), True
+        rises[:, row, 0] = found.presence[:, k] - presence[k]
+        changes[:, row, 0] = found.predictions != prediction
     for name, (near, far) in (("recolouring", rises), ("recolouring_class", changes)):
         yield from ratio_measures(name, {"": near, "far_part": far}, tried, square_note(eval_set, editor.square))
 
@@ -163,8 +174,9 @@ def check_background(editor: ImageEditor) -> Iterator[Measure]:
     right, tried = torch.zeros(3, len(located), 1), torch.zeros(len(located), 1, dtype=torch.bool)
     for row, view, _ in editor.views(located, "Hiding objects"):
         if (inside := object_mask(eval_set.photos[row], eval_set.marks[row], editor.size, editor.square)).any():
-            found, tried[row] = editor.explain([black_out(view, inside), black_out(view, ~inside), view]), True
-            right[:, row, 0] = found.predictions == eval_set.classes[row]
+            found, tried[row] = editor.explain([black_out(view, inside), black_out(view, ~inside)]), True
+            predictions = torch.tensor([*found.predictions.tolist(), editor.before(row, view)[1]])
+            right[:, row, 0] = predictions == eval_set.classes[row]
     majority = (majority_logits(eval_set).argmax(dim=1) == eval_set.classes)[:, None]
     hits = {"": right[0], "majority": majority, "object_only": right[1], "whole": right[2]}
     lacks_a_box = any(

@@ -19,6 +19,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from .colours import colour_histograms
+from .precision import Shortcuts, choose_shortcuts
 from ..data.geometry import Cells, Geometry
 from ..data.images import to_pixels
 from ..utils.errors import InputError, first_line
@@ -116,9 +117,13 @@ class View:
     def geometry(self, photo_size: tuple[int, int]) -> Geometry:
         return Geometry(photo_size, self.size, self.whole, self.aspect, self.height)
 
+    def show(self, photo: Image.Image) -> Image.Image:
+        "What the model sees of `photo`."
+        return self.geometry(photo.size).view(photo)
+
     def pixels(self, photos: Iterable[Image.Image]) -> Tensor:
         "The views of `photos`, (batch, 3, height, width), from 0 to 1."
-        return to_pixels(self.geometry(photo.size).view(photo) for photo in photos)
+        return to_pixels(map(self.show, photos))
 
     def normalise(self, pixels: Tensor) -> Tensor:
         both = torch.tensor([self.mean, self.std], dtype=pixels.dtype).to(pixels.device, non_blocking=pixels.is_cuda)
@@ -160,6 +165,10 @@ def covered_view(network: Any, view: View) -> View:
     return replace(view, size=covered)
 
 # %% ../../nbs/backbones/01_backbone.ipynb #c9b14df4
+def _some_values(grid: Tensor) -> list[float]:
+    return grid.flatten()[:: grid.numel() // 64 + 1].tolist()
+
+
 @keeps_old_names
 class Backbone(nn.Module):
     "Turns pixels (batch, 3, height, width) from 0 to 1 into `Features`: a grid of `cells` with vectors of `width`."
@@ -169,7 +178,7 @@ class Backbone(nn.Module):
         view = covered_view(network, view)
         self.network, self.view, self.origin = network.float(), view, origin
         self.requires_grad_(False).eval()
-        self.adds_colours = False
+        self.adds_colours, self.precision = False, "fp32"
         patch, problem = (
             _size_setting(network, "patch_size") or 1,
             f"The backbone {origin.name} cannot read {view.size} px images",
@@ -177,18 +186,32 @@ class Backbone(nn.Module):
         if view.size % patch:
             raise InputError(f"{problem}: its patches would not cover them. Choose a multiple of {patch}.")
         try:
-            grid, again = self._read_pattern(), self._read_pattern()
+            grid = self._read_pattern()
         except InputError:
             raise
         except (RuntimeError, AssertionError, ValueError, TypeError, AttributeError) as error:
             raise InputError(f"{problem}: {first_line(error)}. Try another size or backbone.") from error
-        if not torch.allclose(grid, again, rtol=1e-3, atol=1e-3):  # a masked autoencoder shuffles its tokens
-            raise InputError(f"The backbone {origin.name} gives other features each time it runs. Choose another.")
+        self.initial_signature = _some_values(grid)
         _, rows, columns, self.width = grid.shape
         self.cells: Cells = rows if rows == columns else (rows, columns)
 
     def forward(self, pixels: Tensor) -> Features:
         return self.with_colours(self.read(self.view.normalise(pixels)), pixels)
+
+    def read_frozen(self, pixels: Tensor) -> Features:
+        "The features without colours, computed in this backbone's `precision` and returned in single precision."
+        normalised = self.view.normalise(pixels.to(self.device))
+        with self.shortcuts.autocast(self.device):
+            grid, token = self.read(normalised)
+        return Features(grid.float(), token.float())
+
+    @property
+    def shortcuts(self) -> Shortcuts:
+        network, size = (
+            None if self.origin.library == "own" else self.network,
+            max(self.view.size, self.view.height or 0),
+        )
+        return choose_shortcuts(self.precision, network, self.device, size)
 
     def with_colours(self, features: Features, pixels: Tensor) -> Features:
         "The `features` of `pixels`, with their colours if a model has asked for those."
@@ -210,8 +233,7 @@ class Backbone(nn.Module):
 
     def signature(self) -> list[float]:
         "About 64 of the features of the test pattern."
-        values = self._read_pattern().flatten()
-        return values[:: len(values) // 64 + 1].tolist()
+        return _some_values(self._read_pattern())
 
     @torch.no_grad()
     def _read_pattern(self) -> Tensor:

@@ -24,6 +24,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from .backbone import Backbone, Origin, View
+from .dinov2 import Dinov2
 from ..utils.console import log
 from ..utils.errors import InputError, first_line
 
@@ -187,12 +188,18 @@ def fetch_transformers_clip(name: str) -> tuple[Any, Any, View]:
 
 def checkpoint_weights(network: Any) -> StateDict:
     "The weights under their names in a checkpoint, which last longer than their names in memory."
+    if isinstance(network, Dinov2):
+        return network.state_dict()
     with _transformers(), tempfile.TemporaryDirectory() as folder:
         network.save_pretrained(folder)
         return {k: v.clone() for file in Path(folder).glob("*.safetensors") for k, v in load_file(file).items()}
 
 
 def rebuild_transformers(blueprint: dict[str, Any], weights: StateDict) -> nn.Module:
+    if Dinov2.supports(blueprint):
+        with torch.device("meta"):  # no time is spent on random weights
+            (plain := Dinov2(blueprint)).load_state_dict(weights, assign=True)
+        return plain
     with _transformers() as library:
         config = library.AutoConfig.for_model(**blueprint)
         network: nn.Module = library.MODEL_MAPPING[type(config)].from_pretrained(

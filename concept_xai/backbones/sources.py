@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from huggingface_hub.errors import EntryNotFoundError
 from torch import nn
 
@@ -102,19 +103,26 @@ def _from_module(module: nn.Module, size: int | None) -> Backbone:
     return Backbone(copy.deepcopy(module), view, Origin(type(module).__name__, "own", {}))
 
 
+def _repeatable(backbone: Backbone) -> Backbone:
+    "A masked autoencoder, for one, shuffles its tokens."
+    if not np.allclose(backbone.initial_signature, backbone.signature(), rtol=1e-3, atol=1e-3):
+        raise InputError(f"The backbone {backbone.origin.name} gives other features each time it runs. Choose another.")
+    return backbone
+
+
 def load_backbone(source: PathLike | nn.Module = DEFAULT_BACKBONE, size: int | None = None) -> Backbone:
     "The frozen backbone that `source` names, for views of `size` pixels (by default, the size it was made for)."
     if size is not None and not 16 <= size <= 2048:
         raise InputError(f"The image size is {size}. Choose one from 16 to 2048.")
     if isinstance(source, nn.Module):
-        return _from_module(source, size)
+        return _repeatable(_from_module(source, size))
     name = str(Path(source).expanduser()) if str(source).startswith("~") else str(source)
     if name == TINY_NAME:
         view = replace(TINY_VIEW, size=size or TINY_VIEW.size)
         return Backbone(pretrained_tiny_network(), view, Origin(name, "tiny", {}))
     with download_errors(name, "give --backbone a folder that holds the model"):
         fetch = _fetch_for_folder(Path(name)) if Path(name).is_dir() else _fetch_for_name(name)
-        return fetch(name, size)
+        return _repeatable(fetch(name, size))
 
 # %% ../../nbs/backbones/05_sources.ipynb #b19c456a
 _REMOTE_KEYS = re.compile(r"pretrained($|_backbone)|checkpoint_path|cache_dir|_implementation|auto_map|quantization")

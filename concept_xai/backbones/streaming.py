@@ -9,24 +9,51 @@ __all__ = ['FeatureBatch', 'stream_features']
 import os
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from PIL import Image
+from torch import Tensor
 
-from .backbone import Backbone, Features
+from .backbone import Backbone, Features, View
+from .features import PhotoCache, feature_cache, feature_rows, features_from_rows
+from ..data.dataset import Sample
 from ..data.geometry import Geometry
 from ..data.images import Photo, UnreadablePhotoError, decode_photo, to_pixels
+from ..utils.cache import file_digest
 from ..utils.console import batches, progress
 from ..utils.devices import prefetch
 
 # %% ../../nbs/backbones/08_streaming.ipynb #71ba8384
-_BATCH_SIZE = 16
-
-
 class _OpenedPhoto(NamedTuple):
     photo: Photo
     geometry: Geometry
     view: Image.Image
+    cached: Tensor | None  # its rows in the cache, (1, 1 + positions, width)
+
+
+def _open(photo: Photo, view: View, min_side: int, cache: PhotoCache | None) -> _OpenedPhoto:
+    (image, size, white), cached = decode_photo(photo, min_side), None
+    if cache and isinstance(photo, str | os.PathLike):
+        sample = Sample("", Path(photo), "", size=size, digest=file_digest(Path(photo)), white=white)
+        cached = cache.read([sample]) if cache.holds(sample) else None
+    return _OpenedPhoto(photo, view.geometry(size), view.show(image), cached)
+
+
+def _features(backbone: Backbone, opened: Sequence[_OpenedPhoto], pixels: Tensor) -> Features:
+    if not backbone.shortcuts.uses_cache:
+        return backbone.read_frozen(pixels)
+    rows, largest = [each.cached for each in opened], torch.finfo(torch.half).max
+    if missing := [index for index, own in enumerate(rows) if own is None]:
+        computed = feature_rows(backbone.read_frozen(pixels[missing]))[0]
+        for index, own in zip(missing, computed.clamp(-largest, largest).half().split(1), strict=True):
+            rows[index] = own
+    return features_from_rows(backbone, [torch.cat([own.to(pixels.device) for own in rows if own is not None])])
+
+# %% ../../nbs/backbones/08_streaming.ipynb #55192d43
+_BATCH_SIZE = 16
+_FEW = 4  # photos, which the network reads in about the time that it takes to find its key in the cache
 
 
 class FeatureBatch(NamedTuple):
@@ -42,22 +69,23 @@ def stream_features(
 ) -> Iterator[FeatureBatch]:
     "Given a list for `faults`, it names the unreadable photos there and goes on. Advance it inside `eval_mode`."
 
-    def open_view(photo: Photo) -> _OpenedPhoto | str:
+    def attempt(photo: Photo) -> _OpenedPhoto | str:
         try:
-            image, size, _ = decode_photo(photo)
+            return _open(photo, backbone.view, shortcuts.min_side, cache)
         except UnreadablePhotoError as error:
             if faults is None:
                 raise
             return error.fault
-        return _OpenedPhoto(photo, view.geometry(size), view.geometry(image.size).view(image))
 
-    view, are_files = backbone.view, all(isinstance(photo, str | os.PathLike) for photo in photos)
+    shortcuts, are_files = backbone.shortcuts, all(isinstance(photo, str | os.PathLike) for photo in photos)
+    cache = feature_cache(backbone) if shortcuts.uses_cache and are_files and len(photos) > _FEW else None
     # Two threads must not load one PIL image.
-    opened = prefetch(open_view, photos, ahead=_BATCH_SIZE) if are_files else map(open_view, photos)
+    opened = prefetch(attempt, photos, ahead=2 * _BATCH_SIZE) if are_files else map(attempt, photos)
     for batch in progress(batches(photos, _BATCH_SIZE), "Explaining"):
         results = list(islice(opened, len(batch)))
         if faults is not None:
             faults += [result for result in results if isinstance(result, str)]
         if readable := [result for result in results if isinstance(result, _OpenedPhoto)]:
-            features = backbone(to_pixels(each.view for each in readable).to(backbone.device))
+            pixels = to_pixels(each.view for each in readable).to(backbone.device)
+            features = backbone.with_colours(_features(backbone, readable, pixels), pixels)
             yield FeatureBatch([each.photo for each in readable], [each.geometry for each in readable], features)

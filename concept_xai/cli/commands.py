@@ -36,6 +36,10 @@ def _pick(arguments: argparse.Namespace, names: str) -> dict[str, Any]:
     return {name: value for name in names.split() if (value := getattr(arguments, name)) is not None}
 
 
+def _options(arguments: argparse.Namespace) -> dict[str, object]:
+    return dict(arguments.set) | ({"backbone_precision": arguments.precision} if arguments.precision else {})
+
+
 _TABLES = "concepts clicks regions labels skip_unreadable"
 _SETTINGS = "teacher subject backbone finetune image_size view epochs balance seed device"
 
@@ -75,7 +79,7 @@ def run_fit(arguments: argparse.Namespace) -> None:
         check_destination(arguments.out, arguments.overwrite)
     data = load_data(arguments.data, **_pick(arguments, _TABLES))
     with checkpoints_in(unfinished, arguments.resume):
-        model = fit(data, arguments.method, **_pick(arguments, _SETTINGS), options=dict(arguments.set))
+        model = fit(data, arguments.method, **_pick(arguments, _SETTINGS), options=_options(arguments))
         if not (maybe_saved and _is_saved(model, run)):
             model.save(arguments.out, overwrite=arguments.overwrite)
     log.info(f"Saved the run in {arguments.out}.")
@@ -106,7 +110,7 @@ def run_click(arguments: argparse.Namespace) -> None:
     asking = _pick(arguments, "parts propose doubtful subject")
     backbone = arguments.backbone or DEFAULT_BACKBONE
     session = ClickSession(
-        data, arguments.out, arguments.photos, backbone, arguments.device, options=dict(arguments.set), **asking
+        data, arguments.out, arguments.photos, backbone, arguments.device, options=_options(arguments), **asking
     )
     with ClickServer(session, arguments.port) as server, suppress(KeyboardInterrupt):
         print(f"Open {server.address}\nEvery click is kept at once. Stop with Ctrl+C.", flush=True)
@@ -118,7 +122,7 @@ def run_click(arguments: argparse.Namespace) -> None:
         log.info(f"Still without a mark in view: {', '.join(unseen)}. Run the same command to go on.")
     else:
         flags = [
-            *_pick(arguments, "concepts backbone view subject").items(),
+            *_pick(arguments, "concepts backbone view subject precision").items(),
             *(("set", "=".join(s)) for s in arguments.set),
         ]
         given = (text for name, value in flags for text in (f"--{name}", value))
@@ -131,7 +135,7 @@ def run_compare(arguments: argparse.Namespace) -> None:
 
     data = load_data(arguments.data, **_pick(arguments, _TABLES))
     settings = _pick(arguments, f"methods out seeds folds trials overwrite {_SETTINGS}")
-    log.info(f"\n{compare(data, **settings, options=dict(arguments.set))}")
+    log.info(f"\n{compare(data, **settings, options=_options(arguments))}")
 
 # %% ../../nbs/cli/03_commands.ipynb #95ca9921
 def _open(arguments: argparse.Namespace) -> "Model[Any]":
@@ -140,7 +144,7 @@ def _open(arguments: argparse.Namespace) -> "Model[Any]":
 
     if arguments.method:
         find_method(arguments.method)
-    return load(arguments.run, device=arguments.device)
+    return load(arguments.run, device=arguments.device, precision=getattr(arguments, "precision", None))
 
 
 def run_explain(arguments: argparse.Namespace) -> None:

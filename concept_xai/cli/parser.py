@@ -8,6 +8,7 @@ __all__ = ['main']
 # %% ../../nbs/cli/04_parser.ipynb #daa88e0d
 import argparse
 import io
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -54,6 +55,16 @@ def _data_arguments(parser: argparse.ArgumentParser, marks: bool = True) -> None
         add("--regions", metavar="CSV", help="image,part and either x1,y1,x2,y2 or mask")
         add("--labels", metavar="CSV", help="image,concept,present")
     add("--skip-unreadable", action="store_true", help="go on without photos that cannot be read")
+
+
+def _device_arguments(parser: argparse.ArgumentParser) -> None:
+    add, usual = parser.add_argument, "auto; for a run, that of its fit"
+    add("--device", metavar="D", help="such as cpu or cuda:0 (default: the best there is)")
+    add(
+        "--precision",
+        choices=("auto", "fp32", "bf16"),
+        help=f"of the backbone: auto is the fastest that the device has, and fp32 takes no shortcut (default: {usual})",
+    )
 
 
 _SUBJECT = 'what all classes are kinds of, such as "bird"'
@@ -215,7 +226,7 @@ def _study_arguments(parser: argparse.ArgumentParser) -> None:
     add("--questions", metavar="N", type=int, help="concepts to ask about (default: 20)")
     add("--count", metavar="N", type=int, help="photos for each (default: 5)")
     add("--method", metavar="module:Class", help="for a run of your own method, its code")
-    add("--device", metavar="D", help="such as cpu or cuda:0 (default: the best there is)")
+    _device_arguments(make)
     add("--overwrite", action="store_true", help="replace an earlier survey in the same folder")
     add = (simulate := step("simulate", simulate_survey, "make up answers, marked as simulated")).add_argument
     add("study", metavar="DIR", help="a folder that make wrote")
@@ -267,16 +278,23 @@ def _parser() -> argparse.ArgumentParser:
     add("--clear", action="store_true", help="remove all that can be computed again")
     add("--answers", action="store_true", help="with --clear, language models' answers too")
     for child in (click, fit, explain, audit, examples, compare):
-        child.add_argument("--device", metavar="D", help="such as cpu or cuda:0 (default: the best there is)")
+        _device_arguments(child)
     for child in (demo, concepts, fit):
         child.add_argument("--overwrite", action="store_true", help="replace an earlier one in the same folder")
     return parser
 
 # %% ../../nbs/cli/04_parser.ipynb #c3ab84b3
+def _choose_thread_waiting() -> None:
+    "OpenMP reads this as torch is imported. Its threads would otherwise spin, on cores that other programs need."
+    if "torch" not in sys.modules and not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME"} & os.environ.keys():
+        os.environ["OMP_WAIT_POLICY"] = "passive"
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     "Run a command. The status is 0 for success, 2 for a mistake that the user can fix, and 130 if interrupted."
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console that lacks a letter must not stop the command
+    _choose_thread_waiting()
     try:
         arguments = _parser().parse_args(argv)
         dispatch(arguments)

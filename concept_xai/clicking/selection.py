@@ -89,6 +89,7 @@ class Proposals:
     def __init__(self, data: Dataset, backbone: Backbone, options: Options) -> None:
         data = replace(data, concepts=tuple(concept for concept in data.concepts if concept.part))
         clip = DenseClip(options.names_model, backbone.device, data.whole)
+        clip.precision = backbone.precision
         photos = spread_over_classes(data.split("train"), options.names_photos)
         self._finder = PartFinder(data, photos, cached_features(backbone, photos), clip, options.subject, len(photos))
         self._source, self._points, self.confidence = (

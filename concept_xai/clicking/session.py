@@ -118,7 +118,7 @@ class ClickSession:
         parts = [name for name in parts.split(",") if name.strip()] if isinstance(parts, str) else parts
         self.queue = PhotoQueue(data, path, photos, parts)
         check_number("number of doubtful parts", doubtful, 0, len(self.queue.parts))
-        self._source, self._device = backbone, choose_device(device)
+        self._source, self._device, self._precision = backbone, choose_device(device), settings.backbone_precision
         self._proposals = Proposals(data, self._backbone, settings) if propose or doubtful else None
         if self._proposals and doubtful:
             least_sure = sorted(self.queue.parts, key=self._proposals.confidence.__getitem__)[:doubtful]
@@ -223,4 +223,6 @@ class ClickSession:
 
     @cached_property
     def _backbone(self) -> Backbone:
-        return load_backbone(self._source).set_view(self.queue.store.data.whole).to(self._device)
+        backbone = load_backbone(self._source).set_view(self.queue.store.data.whole).to(self._device)
+        backbone.precision = self._precision
+        return backbone

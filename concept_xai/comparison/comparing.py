@@ -206,13 +206,15 @@ def compare(
     specs, place = parse_method_specs(methods, merge_options(options, epochs, balance, subject)), choose_device(device)
     folder = None if out is None else _check_folder(out, data)
     cache, rows = ResultCache(folder and folder / "fits", overwrite), []
+    is_given = any(key.endswith("backbone_precision") for spec in specs for key in spec.given)
+    precision = "fp32" * (cache.took_no_shortcuts() and not is_given)  # a comparison goes on as it began
     runner = _Runner(
         data,
         teacher,
         finetune,
         range(seed, seed + seeds),
         trials,
-        lambda plan: load_networks(plan, backbone, image_size, place, choose_view=view == "auto"),
+        lambda plan: load_networks(plan, backbone, image_size, place, view == "auto", precision),
         cache,
         view,
     )

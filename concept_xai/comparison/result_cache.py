@@ -57,6 +57,11 @@ class ResultCache:
         _write(self._path(settings, ".json"), settings, metrics := compute())
         return metrics
 
+    def took_no_shortcuts(self) -> bool:
+        "Whether it holds fits that it will reuse, and all of them are in single precision on fully decoded photos."
+        fits = list(self.folder.glob("*.json")) if self.folder and not self.overwrite else []
+        return bool(fits) and not any(b'"shortcuts": [' in fit.read_bytes() for fit in fits)
+
     def run(self, settings: dict[str, Any], fit: Callable[[Path], Model[Any]]) -> Path:
         "The folder of the run for `settings`. If it is missing, `fit` trains it, given a folder for checkpoints."
         return cached_path(self._path(settings), lambda draft: fit(self._path(settings, ".epochs")).save(draft))

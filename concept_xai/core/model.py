@@ -71,6 +71,7 @@ class Provenance:
     history: list[dict[str, float]] = field(default_factory=list)  # losses and validation figures, by epoch
     typical: list[list[list[float]]] = field(default_factory=list)  # as in an `Explanation`
     confidence: dict[str, float] = field(default_factory=dict)  # of the names teacher in each part, from 0 to 1
+    precision: str = ""  # "fp32" or "bf16", in which the frozen backbone read the photos; empty before 0.7
 
 
 def true_keys(statements: Mapping[str, object]) -> tuple[str, ...]:

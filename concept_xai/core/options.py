@@ -15,6 +15,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 import pydantic
 from pydantic import TypeAdapter, ValidationError
 
+from ..backbones.precision import PRECISIONS
 from ..utils.errors import InputError, suggest
 
 # %% ../../nbs/core/05_options.ipynb #d5d72b03
@@ -67,7 +68,7 @@ class Options:
     backbone_learning_rate: float = option(5e-5)  # when fine-tuning
     weight_decay: float = option(1e-2)  # for all but the backbone
     backbone_weight_decay: float = option(1e-2)
-    backbone_precision: str = option("auto", among=("auto", "fp32", "bf16"))  # when fine-tuning; auto is bf16 on a GPU
+    backbone_precision: str = option("auto", among=PRECISIONS)  # of the teachers' networks too
     compile_backbone: bool = False
     optimiser: str = option("adamw", among=("adamw", "sgd"))  # SGD has a momentum of 0.9
     schedule: str = option("one-cycle", among=SCHEDULES)

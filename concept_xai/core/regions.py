@@ -9,9 +9,9 @@ __all__ = ['REGION_LEVEL', 'Region', 'find_regions']
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
 import torch.nn.functional as F
-from scipy import ndimage
 from torch import Tensor
 
 from ..data.dataset import Box, Point
@@ -40,9 +40,9 @@ def find_regions(attention: Tensor, geometry: Geometry, level: float = REGION_LE
         frame.to_photo((torch.arange(n) + 0.5)[:, None].expand(-1, 2))[:, k] for k, n in enumerate(frame.extent)
     )
     on_photo = ((down >= 0) & (down <= size[1]))[:, None] & (across >= 0) & (across <= size[0])
-    pieces, _ = ndimage.label((shown > level) & on_photo.numpy(), np.ones((3, 3)))
+    pieces, _ = scipy.ndimage.label((shown > level) & on_photo.numpy(), np.ones((3, 3)))
     pixel, regions = float((across[1] - across[0]) * (down[1] - down[0])), []
-    for number, (rows, columns) in enumerate(ndimage.find_objects(pieces), 1):
+    for number, (rows, columns) in enumerate(scipy.ndimage.find_objects(pieces), 1):
         own = np.where(pieces[rows, columns] == number, shown[rows, columns], 0)
         y, x = divmod(int(own.argmax()), own.shape[1])
         corners = [

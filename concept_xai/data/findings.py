@@ -11,8 +11,8 @@ from dataclasses import replace
 from statistics import median
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
 from torch import Tensor
 
 from .dataset import Box, Dataset, Mark, Sample, parts_of
@@ -28,8 +28,8 @@ def marked_places(marks: Sequence[Mark]) -> list[Box]:
     boxes += [mark.box for mark in marks if mark.box]
     for mark in marks:
         if mark.mask:
-            pieces, _ = ndimage.label(read_mask(mark.mask, mark.values), np.ones((3, 3)))
-            found = zip(ndimage.find_objects(pieces), np.bincount(pieces.ravel())[1:], strict=True)
+            pieces, _ = scipy.ndimage.label(read_mask(mark.mask, mark.values), np.ones((3, 3)))
+            found = zip(scipy.ndimage.find_objects(pieces), np.bincount(pieces.ravel())[1:], strict=True)
             boxes += [(x.start, y.start, x.stop, y.stop) for (y, x), size in found if size >= 9]
     return boxes
 
@@ -74,5 +74,5 @@ def finding_patches(marks: Sequence[Mark], frame: Geometry, cells: Cells) -> Ten
         for x1, y1, x2, y2 in marked_places([mark]) if mark.mask else ():  # a small piece covers no patch by half
             if (x2 - x1) * grid_shape(cells)[1] < 2 * frame.photo_size[0]:
                 on |= mark_map(Mark("", point=((x1 + x2) / 2, (y1 + y2) / 2)), frame, cells, sigma=1) > 0.999
-    beside = torch.from_numpy(ndimage.binary_dilation((on | near).numpy(), np.ones((3, 3))))
+    beside = torch.from_numpy(scipy.ndimage.binary_dilation((on | near).numpy(), np.ones((3, 3))))
     return torch.where(beside & ~on, torch.nan, on.float())

@@ -7,6 +7,7 @@ __all__ = ['PADDING', 'Cells', 'upsample', 'grid_shape', 'Geometry']
 
 # %% ../../nbs/data/02_geometry.ipynb #becf4ed1
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -27,10 +28,16 @@ def _sample_at(maps: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
     return _bicubic_weights(maps.shape[-2], ys) @ maps.float() @ _bicubic_weights(maps.shape[-1], xs).T
 
 
+@lru_cache(maxsize=16)
+def _upsampling_weights(cells: int, size: int) -> Tensor:
+    with torch.inference_mode(False):  # a later caller may need gradients
+        return _bicubic_weights(cells, (torch.arange(size) + 0.5) / size)
+
+
 def upsample(maps: Tensor, size: int) -> Tensor:
     "Maps (..., rows, columns) as they are shown, (..., size, size)."
-    centres = (torch.arange(size) + 0.5) / size
-    return _sample_at(maps, centres, centres)
+    down, across = (_upsampling_weights(cells, size) for cells in maps.shape[-2:])
+    return down @ maps.float() @ across.T
 
 # %% ../../nbs/data/02_geometry.ipynb #f63c18d1
 PADDING = (128, 128, 128)

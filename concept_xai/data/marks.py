@@ -40,6 +40,8 @@ def mark_map(mark: Mark, frame: Geometry, cells: Cells, sigma: float) -> Tensor:
 
 def in_view(mark: Mark, frame: Geometry) -> bool:
     "Whether the model can see any of the mark."
+    if mark.point is not None:
+        return bool(frame.scaled(16).sees(mark.point))
     return bool(mark_map(mark, frame, cells=16, sigma=8).any())
 
 

@@ -11,8 +11,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from .dataset import Sample
 from ..utils.cache import digest_of
@@ -87,7 +86,8 @@ def assign_folds(samples: Sequence[Sample], count: int) -> dict[str, int]:
     "The fold of each photo, by its name. Copies of a file stay together, even under different groups."
     keys = {key: n for n, key in enumerate({key for s in samples for key in (s.group, (s.digest or s.name,))} - {None})}
     links = np.array([(keys[own := (s.digest or s.name,)], keys[s.group or own]) for s in samples]).T
-    _, component = connected_components(coo_array((np.ones(len(samples)), tuple(links)), shape=(len(keys),) * 2))
+    graph = scipy.sparse.coo_array((np.ones(len(samples)), tuple(links)), shape=(len(keys),) * 2)
+    _, component = scipy.sparse.csgraph.connected_components(graph)
     groups = defaultdict(list)
     for sample, number in zip(samples, component[links[0]], strict=True):
         groups[number].append(sample)

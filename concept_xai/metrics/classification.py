@@ -34,17 +34,26 @@ def balanced_accuracy(logits: Tensor, classes: Tensor, *, weights: Tensor | None
 
 # %% ../../nbs/metrics/02_classification.ipynb #fca54b97
 def _auroc(scores: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
-    yes, no = (truth == 1).nonzero()[:, 0], (truth == 0).nonzero()[:, 0]
-    ordered, order = scores[no].sort()
-    below = F.pad(weights[..., no[order]].cumsum(dim=-1), (1, 0))  # (..., negatives + 1)
-    under, through = (below[..., torch.searchsorted(ordered, scores[yes], right=right)] for right in (False, True))
-    return (weights[..., yes] * (under + through) / 2).sum(dim=-1) / (weights[..., yes].sum(dim=-1) * below[..., -1])
+    "`weights` is (photos, draws). The negatives' weights are summed in bins: at each positive's score, and between."
+    yes, scores = truth == 1, scores.contiguous()
+    ordered = scores[yes].sort().values
+    bins, unused = (
+        torch.searchsorted(ordered, scores) + torch.searchsorted(ordered, scores, right=True),
+        2 * len(ordered) + 1,
+    )
+    negatives = weights.new_zeros(unused + 1, weights.shape[1]).index_add_(0, bins.where(truth == 0, unused), weights)[
+        :-1
+    ]
+    below = (negatives.cumsum(dim=0) - negatives / 2)[bins[yes]]  # a tie counts half
+    return (weights[yes] * below).sum(dim=0) / (weights[yes].sum(dim=0) * negatives.sum(dim=0))
 
 
 def aurocs(scores: Tensor, truth: Tensor, *, weights: Tensor | None = None) -> Tensor:
     "For each column of `scores` and `truth` (photos, columns), where NaN is unknown. NaN if it lacks a yes or a no."
     weights = default_weights(scores, weights)
-    return torch.stack([_auroc(*column, weights) for column in zip(scores.T, truth.T, strict=True)], dim=-1)
+    by_photo = weights.reshape(-1, len(scores)).T.contiguous()
+    found = [_auroc(*column, by_photo) for column in zip(scores.T, truth.T, strict=True)]
+    return torch.stack(found, dim=-1).view(*weights.shape[:-1], -1)
 
 
 def class_aurocs(logits: Tensor, classes: Tensor, *, weights: Tensor | None = None) -> Tensor:

@@ -103,13 +103,13 @@ def _crop_cache(clip: Clip, crop_size: int) -> PhotoCache:
         if view.whole:
             photos = (Geometry(photo.size, min(max(photo.size), 1024), whole=True).view(photo) for photo in photos)
         crops = torch.cat([cut(photo, crop_boxes(photo.size, crop_size), view.size) for photo in photos])
-        embeddings = F.normalize(clip.backbone(crops.to(device)).token, dim=-1)
+        embeddings = F.normalize(clip.backbone.read_frozen(crops).token, dim=-1)
         return embeddings.view(-1, _CELLS, _CELLS, embeddings.shape[1])
 
     view, weights, device = clip.view, weights_digest(clip.model.visual), clip.backbone.device
     cut = partial(cut_crops_on, device) if device.type == "cuda" else cut_crops
     key = digest_of("clip crops", 2, weights, clip.design, view.cache_key(), crop_size)
-    return PhotoCache(key, (_CELLS, _CELLS, clip.backbone.width), embed_crops)
+    return PhotoCache(clip.backbone.shortcuts.cache_key(key), (_CELLS, _CELLS, clip.backbone.width), embed_crops)
 
 # %% ../../nbs/teachers/03_clip.ipynb #788609cf
 def clip_prompts(data: Dataset, subject: str) -> list[str]:

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ..backbones.backbone import Backbone, Features
 from ..backbones.features import open_sample
+from ..backbones.precision import has_bfloat16
 from ..core.options import Options
 from ..data.dataset import Sample
 from ..data.geometry import Geometry
@@ -46,7 +47,7 @@ class ViewCache:
 def uses_bfloat16(options: Options, device: torch.device) -> bool:
     if options.backbone_precision != "auto":
         return options.backbone_precision == "bf16"
-    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8  # older ones only emulate it
+    return device.type == "cuda" and has_bfloat16(device)
 
 
 class FinetuningFeatures:

@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from ..backbones.backbone import weights_digest
-from ..backbones.features import backbone_key
+from ..backbones.features import PhotoReader, backbone_key
+from ..core.model import true_keys
 from ..data.dataset import Concept, Mark, Sample
 from ..methods.registry import MethodClass
 from ..teachers.clicks import absent_parts
@@ -130,14 +131,27 @@ def plan_settings(plan: FitPlan) -> dict[str, Any]:
     }
 
 # %% ../../nbs/training/05_fingerprint.ipynb #9d4579bf
+def _shortcuts_taken(plan: FitPlan, networks: Networks) -> dict[str, list[str]]:
+    "There is no key where none is taken, so that fits from before there were any are still found."
+    taken = [network.shortcuts for network in networks.readers()]
+    readers = [PhotoReader(min_side=each.min_side) for each in taken]
+    reduced = any(reader.may_reduce(sample) for reader in readers for sample in plan.data.samples)
+    names = true_keys({"bfloat16": any(each.bfloat16 for each in taken), "reduced photos": reduced})
+    return {"shortcuts": list(names)} if names else {}
+
+
 def fit_settings(plan: FitPlan, networks: Networks) -> dict[str, Any]:
     "`plan_settings`, and the `networks` by their weights."
     (backbone, clip, probe_backbone, _), settings = networks, plan_settings(plan)
     if plan.finetune and uses_bfloat16(plan.options, backbone.device):
         settings["options"]["backbone_precision"] = "bf16"
-    return settings | {
-        "device": backbone.device.type,
-        "backbone": backbone_key(backbone),
-        "prober": probe_backbone and backbone_key(probe_backbone),
-        "clip": clip and digest_of(weights_digest(clip.model), clip.design, clip.view.cache_key()),
-    }
+    return (
+        settings
+        | _shortcuts_taken(plan, networks)
+        | {
+            "device": backbone.device.type,
+            "backbone": backbone_key(backbone),
+            "prober": probe_backbone and backbone_key(probe_backbone),
+            "clip": clip and digest_of(weights_digest(clip.model), clip.design, clip.view.cache_key()),
+        }
+    )

@@ -37,6 +37,11 @@ class Networks(NamedTuple):
     probe_backbone: Backbone | None  # for the clicks and names teachers, if it is not the backbone
     dense_clip: DenseClip | None = None
 
+    def readers(self) -> list[Backbone | DenseClip]:
+        "Those that read photos."
+        every = (self.backbone, self.clip.backbone if self.clip else None, self.probe_backbone, self.dense_clip)
+        return [network for network in every if network is not None]
+
 
 def _fetch_networks(plan: FitPlan, source: PathLike | nn.Module, size: int | None, device: torch.device) -> Networks:
     options = plan.options
@@ -64,10 +69,20 @@ def _set_views(plan: FitPlan, networks: Networks, choose_view: bool, choose_size
 
 
 def load_networks(
-    plan: FitPlan, source: PathLike | nn.Module, size: int | None, device: torch.device, choose_view: bool = False
+    plan: FitPlan,
+    source: PathLike | nn.Module,
+    size: int | None,
+    device: torch.device,
+    choose_view: bool = False,
+    precision: str = "",
 ) -> Networks:
-    "With `choose_view`, the backbone may get another view than the plan's: see `FitPlan.seen_as`."
+    """With `choose_view`, the backbone may get another view than the plan's: see `FitPlan.seen_as`.
+
+    A `precision` overrules the plan's wherever a network is frozen.
+    """
     networks = _set_views(plan, _fetch_networks(plan, source, size, device), choose_view, size is None)
+    for network in networks.readers():
+        network.precision = precision or plan.options.backbone_precision
     if networks.clip:  # refuse a long name now
         networks.clip.tokenise(clip_prompts(plan.data, plan.options.subject if plan.teacher == "clip" else ""))
     return networks

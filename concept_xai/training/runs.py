@@ -23,6 +23,7 @@ from ..backbones.libraries import StateDict
 from ..backbones.sources import rebuild_backbone, stored_weights
 from ..core.familiarity import FamiliarPhotos
 from ..core.model import Model, Provenance, eval_mode
+from ..core.options import Options
 from ..data.dataset import Concept
 from ..methods.registry import BUILT_IN, METHODS, MethodClass
 from ..utils.cache import file_digest
@@ -136,7 +137,7 @@ def _load_backbone(config: dict[str, Any], weights: StateDict, own: nn.Module | 
         {name.removeprefix(_BACKBONE): weight for name, weight in weights.items() if name.startswith(_BACKBONE)},
         own,
     )
-    then, now = torch.tensor(stored["signature"]), torch.tensor(backbone.signature())
+    then, now = torch.tensor(stored["signature"]), torch.tensor(backbone.initial_signature)
     if then.shape != now.shape or (then - now).norm() > 0.02 * then.norm():  # room for a GPU's rounding
         fix = "Pass the module that it was fitted on" if own else f"Install the {stored['library']} of that time"
         raise InputError(f"The backbone {stored['name']} does not compute what it did when the run was saved. {fix}.")
@@ -176,12 +177,20 @@ def _load_model(folder: Path, own: nn.Module | None) -> Model[Any]:
     return model.eval()
 
 # %% ../../nbs/training/10_runs.ipynb #838c87e9
-def load(path: PathLike, *, backbone: nn.Module | None = None, device: str | torch.device | None = None) -> Model[Any]:
+def load(
+    path: PathLike,
+    *,
+    backbone: nn.Module | None = None,
+    device: str | torch.device | None = None,
+    precision: str | None = None,
+) -> Model[Any]:
     """Open a run that `model.save` or `concept-xai fit` wrote. It needs no data, teacher or network.
 
     If the run was fitted on your own module, pass one of the same design as `backbone`: a copy of it
-    receives the stored weights.
+    receives the stored weights. The `precision` in which it reads photos is "auto", "fp32" or "bf16". By default it is
+    as in its fit, and "fp32" for a run from before 0.7.
     """
+    Options.parse({"backbone_precision": precision or "auto"})  # to refuse a wrong one
     recover_folder(folder := Path(path).expanduser())
     if (folder / _WEIGHTS).exists() and not _is_run(folder):
         raise InputError(f"{path} is no run, or it is damaged: its {_CONFIG} is missing, cut off or not ours.")
@@ -196,4 +205,5 @@ def load(path: PathLike, *, backbone: nn.Module | None = None, device: str | tor
         cause = "is damaged, or was fitted on another module" if backbone else "is damaged"
         raise InputError(f"The run {path} {cause} ({first_line(error)}). Copy or fit it again.") from error
     model.run_name = folder.resolve().name
+    model.backbone.precision = precision or (model.options.backbone_precision if model.provenance.precision else "fp32")
     return model.to(choose_device(device))

@@ -155,6 +155,8 @@ def log_view(plan: FitPlan, backbone: Backbone) -> None:
         )
     else:
         log.info(f"It sees all of each photo, {size}.")
+    if backbone.shortcuts.bfloat16:
+        log.info("The backbone runs in bfloat16; --precision fp32 turns that off.")
 
 
 def warn_of_plan(plan: FitPlan, cells: Cells) -> None:

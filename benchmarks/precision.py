@@ -57,7 +57,7 @@ def rows(folder: Path) -> Iterator[str]:
     data = load(folder, tables)
     exact = cx.fit(data, device="cpu", options={"backbone_precision": "fp32"})
     view, exact.backbone.precision = exact.backbone.view, "bf16"
-    with nullcontext() if has_bfloat16(torch.device("cpu")) else QuickEmulation():
+    with nullcontext() if has_bfloat16(torch.device("cpu")) else QuickEmulation():  # type: ignore[no-untyped-call]
         cached_features(exact.backbone, data.samples)
     halved = cx.fit(data, device="cpu", options={"backbone_precision": "bf16"})
     tested = load(folder, tables | for_testing).with_view("whole" if view.whole else "centre", view.aspect)

@@ -1,9 +1,10 @@
-"""Each cost on this machine, as a ratio to its baseline from the same process.
+"""Each cost on this machine, as a ratio to its baseline from the same run.
 
-    python benchmarks/speed.py FOLDER [maps] [explain] [fit] [crops] [help] [growth] [wide]
+    python benchmarks/speed.py FOLDER [ROW]...
 
-FOLDER is a sample of CUB with concepts.csv and clicks-20.csv. Each row starts with an empty cache, and with its imports
-and downloads done. A bare network gets the same files, opened and scaled by Pillow, in batches of 16.
+FOLDER is a sample of CUB with concepts.csv and clicks-20.csv. Each row starts with an empty cache, and with its
+downloads done. A bare network gets the same files, opened and scaled by Pillow, in batches of 16 and in the fastest
+precision that the processor has.
 """
 
 import argparse
@@ -20,10 +21,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import commands
 import growth
+import numpy as np
 import open_clip
 import torch
 import transformers
+from commands import Row, ratio, scratch
 from PIL import Image, ImageOps
 from pytorch_grad_cam import GradCAM
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
@@ -32,6 +36,7 @@ from torchvision.transforms.functional import normalize, to_tensor
 
 import concept_xai as cx
 from concept_xai.backbones.backbone import View
+from concept_xai.backbones.precision import has_bfloat16
 from concept_xai.backbones.sources import DEFAULT_BACKBONE
 from concept_xai.cli.outputs import write_explanations
 from concept_xai.core.model import explain_stream
@@ -42,17 +47,13 @@ from concept_xai.data.images import open_photo
 from concept_xai.teachers.clip import Clip, ClipTeacher
 from concept_xai.utils.console import batches
 
-Row = tuple[str, str, str]  # the work, the figure and the target
+BFLOAT16 = has_bfloat16(torch.device("cpu"))
 
 
 def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
-
-
-def ratio(ours: float, baseline: float) -> str:
-    return f"{ours / baseline:.2f} ({ours:.1f} s / {baseline:.1f} s)"
 
 
 def birds(folder: Path, clicks: str = "clicks-20.csv") -> Dataset:
@@ -70,7 +71,8 @@ def briefly(folder: Path, method: str, backbone: str) -> Any:
 def bare(network: nn.Module, photos: Sequence[Path]) -> None:
     for batch in batches(photos, 16):
         views = [to_tensor(ImageOps.fit(Image.open(path).convert("RGB"), (224, 224))) for path in batch]
-        network(normalize(torch.stack(views), list(View.mean), list(View.std)))
+        with torch.autocast("cpu", torch.bfloat16, enabled=BFLOAT16):
+            network(normalize(torch.stack(views), list(View.mean), list(View.std)))
 
 
 class Scores(nn.Module):
@@ -93,17 +95,33 @@ def maps(folder: Path) -> Iterator[Row]:
     yield f"pytorch-grad-cam / our {len(model.concepts)} maps", gain, "at least 150"
 
 
+def explaining(model: Any, photos: Sequence[Path]) -> float:
+    return seconds(lambda: write_explanations(explain_stream(model, photos, []), scratch() / "out.json"))
+
+
 def explain(folder: Path) -> Iterator[Row]:
-    model, photos = briefly(folder, "focused", DEFAULT_BACKBONE), [s.path for s in birds(folder).split("test")[:200]]
-    network, out = transformers.AutoModel.from_pretrained(DEFAULT_BACKBONE), Path(os.environ["CONCEPT_XAI_CACHE"])
+    model, photos = briefly(folder, "focused", DEFAULT_BACKBONE), [s.path for s in birds(folder).split("test")[:400]]
+    network = transformers.AutoModel.from_pretrained(DEFAULT_BACKBONE)
     bare(network, photos[:16])
-    before = seconds(lambda: bare(network, photos[:96]))  # half before and half after, against a drifting machine
-    ours = seconds(lambda: write_explanations(explain_stream(model, photos, []), out / "out.json"))
-    yield (
-        "explain, with JSON / backbone",
-        ratio(ours, before + seconds(lambda: bare(network, photos[96:]))),
-        "at most 1.15",
-    )
+    before = seconds(lambda: bare(network, photos[:192]))  # half before and half after, against a drifting machine
+    ours, after = explaining(model, photos), seconds(lambda: bare(network, photos[192:]))
+    yield "explain, 400 photos with JSON / backbone", ratio(ours, before + after), "at most 1.25"
+
+
+def large_photos(folder: Path) -> Iterator[Row]:
+    """The sample's photos are enlarged, and given as much noise as makes their files as long as a phone's."""
+    model, rng = briefly(folder, "focused", DEFAULT_BACKBONE), np.random.default_rng(0)
+    noise, large, small = rng.integers(-9, 10, (3000, 4000, 1), np.int16), [], []
+    for number, sample in enumerate(birds(folder).split("test")[:96]):
+        enlarged = np.asarray(ImageOps.fit(open_photo(sample.path), (4000, 3000)))
+        photo = Image.fromarray((enlarged + noise).clip(0, 255).astype(np.uint8))
+        large.append(scratch() / f"large {number}.jpg")
+        small.append(scratch() / f"small {number}.jpg")
+        photo.save(large[-1], quality=90)
+        photo.resize((341, 256), reducing_gap=2).save(small[-1], quality=90)
+    megabytes = statistics.fmean(path.stat().st_size for path in large) / 1e6
+    times = [explaining(model, photos) for photos in (large, small)]
+    yield f"explain, 12 megapixels ({megabytes:.1f} MB) / 256 px", ratio(times[0], times[1]), "at most 2"
 
 
 def fit(folder: Path) -> Iterator[Row]:
@@ -132,11 +150,12 @@ def crops(folder: Path) -> Iterator[Row]:
     data, clip = birds(folder), Clip(Options.clip_model, torch.device("cpu"))
     photos, tower = data.split("train")[:4], open_clip.create_model("ViT-B-16-quickgelu").visual.eval()
     ready, teacher = torch.randn(49, 3, 224, 224), ClipTeacher(data, photos, clip, Options.crop_size, 7)
-    with torch.inference_mode():
+    clip.backbone.precision, autocast = "auto", torch.autocast("cpu", torch.bfloat16, enabled=BFLOAT16)
+    with torch.inference_mode(), autocast:
         tower(ready[:4])
         before = seconds(lambda: (tower(ready), tower(ready)))
     ours = seconds(lambda: teacher.scores(photos))
-    with torch.inference_mode():
+    with torch.inference_mode(), autocast:
         yield (
             "CLIP's crops / its tower",
             ratio(ours, before + seconds(lambda: (tower(ready), tower(ready)))),
@@ -153,6 +172,8 @@ def help_text(folder: Path) -> Iterator[Row]:
 
 
 ROWS = {"maps": maps, "explain": explain, "fit": fit, "crops": crops, "help": help_text}
+ROWS |= {"large": large_photos, "start": commands.start_up, "busy": commands.beside_busy_processes}
+ROWS |= {"table": commands.table_growth, "release": commands.against_the_release}
 ROWS |= {"growth": growth.ten_times, "wide": growth.wide}
 
 
@@ -165,13 +186,16 @@ def main() -> None:
         parser.error(f"there is no row {min(unknown)}")
     logging.getLogger("concept_xai").setLevel("ERROR")
     transformers.logging.disable_progress_bar()
-    machine = f"{platform.machine()} ({torch.backends.cpu.get_cpu_capability()}), {torch.get_num_threads()} threads"
+    extensions = {"AVX512-BF16": torch.cpu._is_avx512_bf16_supported(), "AMX": torch.cpu._is_amx_tile_supported()}
+    instructions = [torch.backends.cpu.get_cpu_capability(), *("no " * (not has) + n for n, has in extensions.items())]
+    precision = "bfloat16" if BFLOAT16 else "single precision"
+    machine = f"{platform.machine()} ({', '.join(instructions)}), {precision}, {torch.get_num_threads()} threads"
     print(f"{machine}, torch {torch.__version__}, concept_xai {cx.__version__}")
     for name in arguments.rows or ROWS:
         with tempfile.TemporaryDirectory() as cache:
             os.environ["CONCEPT_XAI_CACHE"] = cache
-            for work, figure, target in ROWS[name](arguments.folder):
-                print(f"{work:<40} {figure:<32} {target}", flush=True)
+            for work, figure, target in ROWS[name](arguments.folder.resolve()):
+                print(f"{work:<44} {figure:<32} {target}", flush=True)
 
 
 if __name__ == "__main__":

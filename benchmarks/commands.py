@@ -1,0 +1,113 @@
+"""The rows of speed.py that time whole commands, each in a process of its own and with its start-up."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import growth
+
+import concept_xai as cx
+from concept_xai.data.tables import write_table
+
+Row = tuple[str, str, str]  # the work, the figure and the target
+ROOT, RELEASE = Path(__file__).parents[1], "20cf573"  # the commit of 0.6.0
+MAIN = "import sys; from {} import main; sys.exit(main())"
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    gigabytes: float  # at the peak
+
+
+def ratio(ours: float, baseline: float, unit: str = "s") -> str:
+    return f"{ours / baseline:.2f} ({ours:.1f} {unit} / {baseline:.1f} {unit})"
+
+
+def scratch() -> Path:
+    return Path(os.environ["CONCEPT_XAI_CACHE"])
+
+
+def cost(code: str, arguments: Sequence[object] = (), source: Path = ROOT, cache: str = "cache") -> Cost:
+    """Of Python's running `code` on the package in `source`."""
+    # A child's peak includes its parent's size, so a small process starts it.
+    starter = (
+        "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], stdout=s.DEVNULL, check=True); "
+        "u = r.getrusage(r.RUSAGE_CHILDREN); print(u.ru_utime + u.ru_stime, u.ru_maxrss)"
+    )
+    command = [sys.executable, "-S", "-c", starter, sys.executable, "-c", code, *map(str, arguments)]
+    environment, start = os.environ | {"CONCEPT_XAI_CACHE": str(scratch() / cache)}, time.perf_counter()
+    done = subprocess.run(command, cwd=source, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    cpu_seconds, peak = map(float, done.stdout.split())
+    return Cost(time.perf_counter() - start, cpu_seconds, peak / (1e9 if sys.platform == "darwin" else 1e6))
+
+
+def command(*arguments: object, cache: str = "cache") -> Cost:
+    return cost(MAIN.format("concept_xai.cli.parser"), arguments, cache=cache)
+
+
+def fit_arguments(photos: Path, concepts: Path, clicks: Path, out: Path) -> list[object]:
+    return ["fit", photos, "--concepts", concepts, "--clicks", clicks, "--out", out, "--overwrite"]
+
+
+def small_fit(folder: Path, step: int) -> list[object]:
+    """The arguments of a fit on the clicked photos, and on one in `step` of the other training photos."""
+    out, _, photos = growth.copied(folder, 1)
+    chosen = [(name, s) for n, (name, s) in enumerate(photos) if s.marks or (s.split == "train" and n % step == 0)]
+    write_table(out / "images.csv", ["image", "class", "split"], [(n, s.class_name, s.split) for n, s in chosen])
+    return fit_arguments(out / "images.csv", folder / "concepts.csv", out / "clicks.csv", scratch() / "run")
+
+
+def against_the_release(folder: Path) -> Iterator[Row]:
+    (old := scratch() / "0.6.0").mkdir()
+    archive = subprocess.run(["git", "archive", RELEASE, "concept_xai"], cwd=ROOT, capture_output=True, check=True)
+    subprocess.run(["tar", "x"], cwd=old, input=archive.stdout, check=True)
+    photos = [sample.path for sample in cx.load_data(folder).split("test")[:400]]
+
+    def steps(run: Path) -> list[list[object]]:
+        fit = fit_arguments(folder, folder / "concepts.csv", folder / "clicks-20.csv", run)
+        return [fit, ["explain", run, *photos, "--json", run.with_suffix(".json")], ["audit", run, folder]]
+
+    targets = {"first fit": 1.5, "explain, 400 photos": 1.7, "default audit": 2.5}
+    for (work, gain), then, now in zip(targets.items(), steps(old / "run"), steps(scratch() / "run"), strict=True):
+        before = cost(MAIN.format("concept_xai.cli"), then, old, "old cache").seconds
+        yield f"{work}: 0.6.0 / now", ratio(before, command(*now).seconds), f"with AMX at least {gain}, else 1"
+    cached = command(*steps(scratch() / "run")[1]).seconds
+    yield "explain, once those photos are cached", f"{cached:.1f} s", ""
+
+
+def start_up(folder: Path) -> Iterator[Row]:
+    command(*small_fit(folder, 30), "--epochs", 1)
+    explain = ["explain", scratch() / "run", next(folder.rglob("*.jpg"))]
+    pairs = [(command(*explain).seconds, cost("import torch").seconds) for _ in range(7)]
+    ours, baseline = (statistics.median(each) for each in zip(*pairs, strict=True))
+    yield "explain, one photo / import torch", ratio(ours, baseline), "under 2"
+
+
+def beside_busy_processes(folder: Path) -> Iterator[Row]:
+    fit = small_fit(folder, 5)
+    alone = command(*fit).cpu_seconds
+    with ExitStack() as stack:
+        for _ in range(2):
+            busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            stack.callback(busy.kill)
+        beside = command(*fit, cache="second cache").seconds
+    yield "fit beside two busy / its CPU time alone", ratio(beside, alone), "at most 1.15"
+
+
+def table_growth(folder: Path) -> Iterator[Row]:
+    command(*small_fit(folder, 30), "--epochs", 1)
+    photos = [sample.path for sample in cx.load_data(folder).split("test")]
+    few, many = (
+        command("explain", scratch() / "run", *photos[:count], "--csv", scratch() / "out.csv") for count in (130, 1300)
+    )
+    yield "explain --csv, ten times the photos: time", ratio(many.seconds, few.seconds), "at most 11"
+    yield "and peak memory", ratio(1000 * many.gigabytes, 1000 * few.gigabytes, "MB"), "at most 1.2"

@@ -21,6 +21,7 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from ..data.dataset import Dataset, Mark
+from ..data.exports import is_export
 from ..data.images import is_photo
 from ..data.supervision import PhotoIndex, click_mark, part_spellings
 from ..data.table_checks import visible_rows
@@ -147,6 +148,8 @@ class ClickStore:
             yield
 
     def refresh(self) -> None:
+        if is_export(self.path):
+            raise InputError(f"{self.path} is an annotation tool's export. Name a .csv file for the clicks.")
         text = read_text(self.path) if self.path.exists() else ""
         progress = _read_progress(_progress_path(self.path)) if text.strip() else _Progress({}, [], [])
         if (text, progress.hidden) != (self._text, self._hidden):

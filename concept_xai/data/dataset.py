@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from .geometry import Geometry
+from .shapes import RunLengths
 from ..utils.errors import InputError
 from ..utils.moved import keeps_old_names
 
@@ -39,12 +40,12 @@ class Concept:
 
 @dataclass(frozen=True)
 class Mark:
-    "Where a part is, in pixels of the photo: a point, a box (x1, y1, x2, y2) or the path of a mask."
+    "Where a part is, in pixels of the photo: a point, a box (x1, y1, x2, y2), or a mask or its path."
 
     part: str
     point: Point | None = None
     box: Box | None = None
-    mask: Path | None = None
+    mask: Path | RunLengths | None = None
     values: tuple[str, ...] = ()  # those of the mask that count; without any, its bright pixels
     concept: str | None = None  # the one concept of the part that is there, if the user said
 

@@ -15,6 +15,7 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 from .images import open_photo
+from .shapes import RunLengths
 
 # %% ../../nbs/data/10_masks.ipynb #92456cf9
 def _colours(path: Path) -> NDArray[np.int64]:
@@ -31,13 +32,15 @@ def _values(path: Path) -> tuple[NDArray[np.int64], bool]:
     return (colours & 255 if grey else colours), not grey
 
 
-def read_mask(path: Path, values: Sequence[str] = ()) -> NDArray[np.bool_]:
+def read_mask(mask: Path | RunLengths, values: Sequence[str] = ()) -> NDArray[np.bool_]:
     "The region (height, width) with these `values` or, without any, more than half as bright as the brightest pixel."
+    if isinstance(mask, RunLengths):
+        return mask.pixels()
     if not values:
-        brightness = np.asarray(open_photo(path, backdrop="black")).max(axis=-1)
+        brightness = np.asarray(open_photo(mask, backdrop="black")).max(axis=-1)
         return np.asarray(brightness > brightness.max() // 2)
     colours, numbers = [int(v[1:], 16) for v in values if v[0] == "#"], [int(v) for v in values if v[0] != "#"]
-    return np.isin(_colours(path), colours) | np.isin(_values(path)[0], numbers)
+    return np.isin(_colours(mask), colours) | np.isin(_values(mask)[0], numbers)
 
 # %% ../../nbs/data/10_masks.ipynb #afa62e6f
 def mask_values(path: Path) -> list[str]:

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['MAX_CONCEPTS', 'rows_by_concept', 'read_concept_rows', 'part_rows', 'yes_or_no', 'parse_concepts',
-           'part_descriptions', 'read_concepts', 'PhotoIndex', 'click_mark', 'part_spellings', 'read_clicks',
-           'read_regions']
+           'part_descriptions', 'read_concepts', 'PhotoIndex', 'click_mark', 'part_spellings', 'PartIndex',
+           'marks_of_rows', 'read_clicks', 'read_regions']
 
 # %% ../../nbs/data/05_supervision.ipynb #005bdd03
 import os
@@ -14,9 +14,10 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 from .dataset import Concept, Mark, Sample
 from .masks import mask_values, read_mask
@@ -236,6 +237,7 @@ def _region(row: TableRow, part: str, sample: Sample) -> Mark:
 
 # %% ../../nbs/data/05_supervision.ipynb #dab92a0f
 _Marks = dict[str, tuple[Mark, ...]]
+_Row = TypeVar("_Row", bound=TableRow)
 
 
 def click_mark(row: TableRow, part: str, sample: Sample) -> Mark:
@@ -252,19 +254,38 @@ def part_spellings(concepts: Sequence[Concept]) -> dict[str, str]:
     return {normalise_name(concept.part): concept.part for concept in concepts if concept.part}
 
 
-def _read_marks(
-    rows: list[TableRow],
-    parse: Callable[[TableRow, str, Sample], Mark],
+def _spaced(name: str) -> str:
+    return normalise_name(re.sub(r"[_-]", " ", name))
+
+
+class PartIndex:
+    "Finds the part or the concept that a mark names."
+
+    def __init__(self, concepts: Sequence[Concept]) -> None:
+        names = [*(concept.name for concept in concepts), *part_spellings(concepts).values()]
+        self._names = {fold(name): name for fold in (_spaced, normalise_name) for name in names}
+
+    def find(self, label: str) -> str | None:
+        without_side = re.sub(r"^(left|right|l|r) | (left|right|l|r)$", "", _spaced(label))
+        return next(filter(None, map(self._names.get, (normalise_name(label), _spaced(label), without_side))), None)
+
+
+def marks_of_rows(
+    rows: Sequence[_Row],
+    parse: Callable[[_Row, str, Sample], Mark],
     samples: Sequence[Sample],
     concepts: Sequence[Concept],
 ) -> _Marks:
-    photos, parts = PhotoIndex(samples), part_spellings(concepts)
+    "What `parse` makes of each row, by the photo's name."
+    photos, parts, known = PhotoIndex(samples), part_spellings(concepts), cache(PartIndex(concepts).find)
     by_name = {normalise_name(concept.name): concept for concept in concepts}
     marks: dict[str, list[Mark]] = defaultdict(list)
-    unknown: dict[str, TableRow] = {}
-    for row in visible_rows(rows):
+    unknown: dict[str, _Row] = {}
+    for row in rows:
         sample, part = photos.find(row), row.name("concept" if row["concept"] and not row["part"] else "part")
-        concept = by_name.get(normalise_name(row["concept"] or ("" if normalise_name(part) in parts else part)))
+        part = known(part) or part
+        named = known(row["concept"]) or row["concept"] or ("" if normalise_name(part) in parts else part)
+        concept = by_name.get(normalise_name(named))
         if concept and (not row["part"] or normalise_name(part) not in parts):
             part = concept.part or concept.name
         elif parts and normalise_name(part) not in parts:
@@ -288,14 +309,14 @@ def _read_marks(
 def _mark_rows(path: Path, *columns: str) -> list[TableRow]:
     "A mark names a part or a concept."
     by_concept = table_header(path, ["image", "concept", *columns])
-    return read_table(path, ["image", "concept" if by_concept else "part", *columns])
+    return visible_rows(read_table(path, ["image", "concept" if by_concept else "part", *columns]))
 
 
 def read_clicks(path: Path, samples: Sequence[Sample], concepts: Sequence[Concept]) -> _Marks:
     "The points on each clicked photo, by the photo's name."
-    return _read_marks(_mark_rows(path, "x", "y"), click_mark, samples, concepts)
+    return marks_of_rows(_mark_rows(path, "x", "y"), click_mark, samples, concepts)
 
 
 def read_regions(path: Path, samples: Sequence[Sample], concepts: Sequence[Concept]) -> _Marks:
     "The boxes and masks on each marked photo, by the photo's name."
-    return _read_marks(_mark_rows(path), _region, samples, concepts)
+    return marks_of_rows(_mark_rows(path), _region, samples, concepts)

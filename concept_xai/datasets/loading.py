@@ -6,12 +6,13 @@
 __all__ = ['read_layout', 'read_classes', 'load_data', 'read_data']
 
 # %% ../../nbs/datasets/06_loading.ipynb #ae508c45
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..data.dataset import Concept, Dataset, Sample
+from ..data.dataset import Concept, Dataset, Mark, Sample
 from ..data.duplicates import warn_of_duplicates
+from ..data.exports import check_export_size, is_export, read_export
 from ..data.images import inspect_photos
 from ..data.labels import is_wide_table, read_labels, with_table_splits
 from ..data.layouts import read_folder, read_list
@@ -97,6 +98,24 @@ def _with_concepts(data: Dataset, path: Path) -> Dataset:
     data = replace(data, part_rows=part_rows(rows), part_descriptions=part_descriptions(rows, concepts))
     return replace(data, concepts=concepts, samples=samples)
 
+
+_MarkReader = Callable[[Path, Sequence[Sample], Sequence[Concept]], dict[str, tuple[Mark, ...]]]
+
+
+def _mark_files(clicks: PathLike | None, regions: PathLike | None) -> list[tuple[Path, _MarkReader]]:
+    "Each file of marks with its reader. An export holds both kinds, so one that is given twice is read once."
+    files: list[tuple[Path, _MarkReader]] = []
+    for given, read_rows in ((clicks, read_clicks), (regions, read_regions)):
+        if given is None:
+            continue
+        if not is_export(path := Path(given).expanduser()):
+            check_table_size(path)
+            files.append((path, read_rows))
+        elif not any(path.resolve() == other.resolve() for other, _ in files):
+            check_export_size(path)
+            files.append((path, read_export))
+    return files
+
 # %% ../../nbs/datasets/06_loading.ipynb #3704d75d
 def load_data(
     path: PathLike,
@@ -109,6 +128,7 @@ def load_data(
 ) -> Dataset:
     """Read and check a folder of photos, an image list or a published data set, with the tables that describe it.
 
+    `clicks` and `regions` may also be exports: COCO JSON, CVAT for images XML or Label Studio's JSON.
     Raises `InputError` for anything wrong with the files. With `skip_unreadable`, photos that cannot be
     decoded are named in a warning and left out, with their rows in the tables.
     """
@@ -126,8 +146,9 @@ def read_data(
 ) -> Dataset:
     "As `load_data`. Without a file of `concepts`, any `stored` ones take the place of the data set's own."
     path = Path(path).expanduser()
-    for file in filter(None, (concepts, clicks, regions, labels)):
+    for file in filter(None, (concepts, labels)):
         check_table_size(Path(file).expanduser())
+    mark_files = _mark_files(clicks, regions)
     data = read_layout(path)
     _check_classes(data, path)
     if concepts is not None:
@@ -141,10 +162,9 @@ def read_data(
         answered, vocabulary = read_labels(labels, samples, () if replaced else vocabulary)
         samples = with_table_splits(labels, samples) if wide else samples
         samples = [replace(s, labels={**s.labels, **answered.get(s.name, {})}) for s in samples]
-    for table, read in ((clicks, read_clicks), (regions, read_regions)):
-        if table is not None:
-            marks = read(Path(table).expanduser(), samples, vocabulary)
-            samples = [replace(s, marks=s.marks + marks.get(s.name, ())) for s in samples]
+    for mark_file, read in mark_files:
+        marks = read(mark_file, samples, vocabulary)
+        samples = [replace(s, marks=s.marks + marks.get(s.name, ())) for s in samples]
     marked = {mark.concept for sample in samples for mark in sample.marks if mark.concept == mark.part}
     vocabulary = tuple(replace(c, part=c.part or c.name) if c.name in marked else c for c in vocabulary)
     readable = [replace(sample, path=sample.path.absolute()) for sample in samples if sample.digest]

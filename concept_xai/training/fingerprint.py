@@ -18,6 +18,7 @@ from typing import Any
 from ..backbones.backbone import weights_digest
 from ..backbones.features import backbone_key
 from ..data.dataset import Concept, Mark, Sample
+from ..data.shapes import RunLengths
 from ..methods.registry import MethodClass
 from ..teachers.clicks import absent_parts
 from .finetuning import uses_bfloat16
@@ -34,12 +35,17 @@ def _contents(path: Path) -> str:
     return digest.hexdigest()
 
 
+def _mask_digest(mask: Path | RunLengths) -> str:
+    return _contents(mask) if isinstance(mask, Path) else hashlib.sha256(mask.counts).hexdigest()
+
+
 def samples_digest(samples: Sequence[Sample], concepts: bool) -> str:
     "Of the photos and their classes and, for a model with named `concepts`, of their marks and labels."
 
     def marks(some: Sequence[Mark]) -> list[object]:
         return [
-            (m.part, m.point, m.box, m.mask and _contents(m.mask), *filter(None, (m.values, m.concept))) for m in some
+            (m.part, m.point, m.box, m.mask and _mask_digest(m.mask), *filter(None, (m.values, m.concept)))
+            for m in some
         ]
 
     supervision = ((s.name, marks(s.marks), marks(s.annotations), dict(s.labels)) if concepts else () for s in samples)

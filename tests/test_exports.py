@@ -352,7 +352,7 @@ REFUSED = {
     "names 2": coco({"keypoints": [1, 2, 2]}, categories=[{"name": "leaf", "keypoints": ["a", "b"]}]),
     "visibility is not": coco({"keypoints": [1, 2, 0.9]}),
     "annotation 1: the click .* is outside": coco({"keypoints": [130, 2, 2]}),
-    "far outside": coco({"segmentation": [[0, 0, 1e12, 0, 5, 5]]}),
+    "far outside": coco({"segmentation": [[0, 0, 1e6, 0, 5, 5]]}),
     "fewer than three": coco({"segmentation": [[10, 20, 30, 15]]}),
     "do not add up": rle([10, 10**15]),
     "counts are not those": rle("55"),

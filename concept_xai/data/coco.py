@@ -52,10 +52,10 @@ def _keypoints(export: ExportFile, place: str, annotation: Any, category: Any, i
     for label, (x, y, visibility) in zip(labels, keypoints, strict=True):
         if visibility == in_sight:
             yield Shape(place, label, "point", np.array([[x, y]]))
+            if in_sight == 1:
+                export.warn(place, "visibility 1 is read as in sight, since no keypoint in the file has COCO's 2.")
         elif visibility:
             export.note(place, "a keypoint with visibility 1 cannot be seen, so it gets no mark.")
-        if visibility == in_sight == 1:
-            export.warn(place, "visibility 1 is read as in sight, since no keypoint in the file has COCO's 2.")
 
 
 def _shapes(export: ExportFile, place: str, annotation: Any, category: Any, in_sight: int) -> list[Shape]:

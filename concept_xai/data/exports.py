@@ -114,6 +114,8 @@ def _folders(sample: Sample) -> set[str]:
 
 
 class _ExportedNames:
+    "Finds the photo that an export names."
+
     def __init__(self, samples: Sequence[Sample]) -> None:
         self.photos, self.folders = PhotoIndex(samples), {name for sample in samples for name in _folders(sample)}
         self.files: dict[tuple[str, ...], set[str]] = defaultdict(set)
@@ -137,7 +139,7 @@ class _ExportedNames:
                 row = _ShapeRow(path, 0, {"image": "/".join([*folders[start:], former])}, photo.place)
                 if row["image"] and row in self.photos:
                     sample, left_off = self.photos.find(row), set(map(normalise_name, folders[:start]))
-                    return None if left_off & self.folders - _folders(sample) else sample
+                    return None if left_off & (self.folders - _folders(sample)) else sample
         return None
 
 # %% ../../nbs/data/19_exports.ipynb #036d5d7f
@@ -199,9 +201,9 @@ def read_export(path: Path, samples: Sequence[Sample], concepts: Sequence[Concep
                 rows += _rows(export, photo, sample, parts)
         export.log_remarks()
     if missing and not places:
-        raise InputError(f"No photo that {path} marks is in the data, such as {missing[0]!r}. Give those photos.")
+        raise InputError(f"{path} marks only photos that are not in the data, such as {missing[0]!r}. Add them.")
     if missing:
-        log.warning(f"Photos that {path} marks are not in the data: {len(missing)}, such as {missing[0]!r}.")
+        log.warning(f"{path} marks photos that are not in the data: {len(missing)}, such as {missing[0]!r}.")
     if not rows:
         raise InputError(f"{path} marks nothing on any photo. Draw and save some marks, and export them again.")
     return marks_of_rows(rows, _mark, samples, concepts)

@@ -19,7 +19,7 @@ from .shapes import ExportFile, MarkedPhoto, RunLengths, Shape, number_rows, sta
 # %% ../../nbs/data/18_label_studio.ipynb #738e45dd
 def _brush(export: ExportFile, packed: list[int], width: int, height: int) -> RunLengths:
     export.check_mask_size(width, height)
-    stream = io.StringIO(f"{int.from_bytes(bytes(iter(packed))):0{8 * len(packed)}b}")
+    stream = io.StringIO(f"{int.from_bytes(bytes(map(int, packed))):0{8 * len(packed)}b}")
 
     def read(bits: int) -> int:
         if len(digits := stream.read(bits)) < bits:
@@ -43,12 +43,12 @@ _PLACE = ("x", "y", "points", "rle")
 def _regions(results: list[dict[str, Any]]) -> dict[object, dict[str, Any]]:
     regions: dict[object, dict[str, Any]] = defaultdict(dict)
     for number, result in enumerate(results, 1):
-        if "value" in result:  # a relation between regions has none
-            region = regions[result.get("id") or number]
-            labels = [*region.get("labels", []), *(label for key in _LABELS for label in result["value"].get(key, []))]
-            if any(region.get(key, value) != value for key, value in result["value"].items() if key in _PLACE):
+        if result.get("type") != "relation":
+            region, value = regions[result.get("id") or number], result["value"]
+            labels = [*region.get("labels", []), *(label for key in _LABELS for label in value.get(key, []))]
+            if any(region[key] != value[key] for key in _PLACE if key in region and key in value):
                 raise ValueError(f"two different shapes have the id {result['id']!r}")
-            region |= result | result["value"] | {"labels": list(dict.fromkeys(labels))}
+            region |= result | value | {"labels": list(dict.fromkeys(labels))}
     return regions
 
 
@@ -85,9 +85,7 @@ def _results(export: ExportFile, place: str, task: dict[str, Any]) -> list[dict[
     annotations = task.get("annotations") or []
     if not (done := [one for one in annotations if not one.get("was_cancelled")]):
         if annotations or task.get("predictions") or task.get("drafts"):
-            export.warn(
-                place, "it was skipped, or has only predictions or drafts. Submit it in Label Studio to use it."
-            )
+            export.warn(place, "it was skipped, or has only predictions or drafts. Submit it to use it.")
         return []
     done = [one for one in done if one.get("ground_truth")] or done
     if len(done) > 1:
@@ -110,7 +108,7 @@ def _photo(export: ExportFile, place: str, task: dict[str, Any]) -> MarkedPhoto:
     for key, region in _regions(_results(export, place, task)).items():
         with export.reading(inner := f"region {key} of {place}"):
             if region.keys().isdisjoint(_PLACE):
-                if region.get("type") in ("choices", "taxonomy", "textarea", "rating", "number"):
+                if region.keys() & {"choices", "taxonomy", "text", "rating", "number"}:
                     export.note(inner, "an answer about the whole photo is not read. Give such answers with --labels.")
                 else:
                     export.warn(inner, "this kind of region is not read. Draw it as a polygon or with the brush.")

@@ -93,7 +93,7 @@ class MarkedPhoto:
 def number_rows(values: Any, width: int = 2) -> NDArray[np.float64]:
     "A flat or nested list of numbers as (rows, width)."
     numbers = np.asarray(values, float)
-    if numbers.size % width or numbers.shape[1:] not in ((), (width,)) or not np.isfinite(numbers).all():
+    if numbers.size % width or numbers.shape[1:] not in ((), (width,)) or not (abs(numbers) < 1e9).all():
         raise ValueError(f"the coordinates are not numbers in groups of {width}")
     return numbers.reshape(-1, width)
 

@@ -51,8 +51,9 @@ def _data_arguments(parser: argparse.ArgumentParser, marks: bool = True) -> None
     )
     add("--concepts", metavar="FILE", help="one concept a line, or a CSV with concept and optionally class and part")
     if marks:
-        add("--clicks", metavar="CSV", help="image,part,x,y: where the parts are on some photos")
-        add("--regions", metavar="CSV", help="image,part and either x1,y1,x2,y2 or mask")
+        export = "or a COCO, CVAT or Label Studio export"
+        add("--clicks", metavar="FILE", help=f"where the parts are on some photos: image,part,x,y, {export}")
+        add("--regions", metavar="FILE", help=f"image,part and either x1,y1,x2,y2 or mask, {export}")
         add("--labels", metavar="CSV", help="image,concept,present")
     add("--skip-unreadable", action="store_true", help="go on without photos that cannot be read")
 

@@ -53,9 +53,11 @@ class PredictionTable:
     "The CSV file at `path`, with the predictions of `model`. Nothing is written before the first `append`."
 
     def __init__(self, path: Path, model: Model[Any]) -> None:
-        self.path, self._mode = path.resolve(), "w"
+        self.path, self._mode, backbone = path.resolve(), "w", model.backbone
         self.journal = self.path.with_name(f"{self.path.name}.unfinished")
-        settings = repr((model.method, model.options, model.classes, model.vocabulary, model.backbone.view))
+        settings = repr(
+            (model.method, model.options, model.classes, model.vocabulary, backbone.view, backbone.shortcuts)
+        )
         self._header_key = digest_of(_JOURNAL_FORMAT, __version__, settings, weights_digest(model))
 
     def resume(self, photos: Sequence[Path]) -> list[Path]:

@@ -41,7 +41,7 @@ class ConceptBinding(nn.Module):
 
     def forward(self, table: Tensor, tokens: Tensor) -> Tensor:
         "From a table (concepts, width) and tokens (batch, tokens, width) to vectors (batch, concepts, width)."
-        inputs, vectors = self.token_norm(tokens), table.expand(len(tokens), -1, -1)
+        inputs, vectors = self.token_norm(tokens), table.expand(tokens.shape[0], -1, -1)
         with torch.no_grad():
             for _ in range(self.passes - 1):
                 vectors = self._pass(vectors, inputs)
@@ -67,7 +67,7 @@ class Broadcast(nn.Module):
         keys, values = (f(vectors).unflatten(-1, (self.heads, -1)).transpose(1, 2) for f in (self.key, self.value))
         probes = torch.einsum("bhkd,hdw->bhkw", keys, self.query.weight.unflatten(0, (self.heads, -1)))
         logits = probes.flatten(1, 2) @ tokens.mT / keys.shape[-1] ** 0.5
-        return _softmax_over_concepts(logits.unflatten(1, (self.heads, -1))), values.expand(len(tokens), -1, -1, -1)
+        return _softmax_over_concepts(logits.unflatten(1, (self.heads, -1))), values.expand(tokens.shape[0], -1, -1, -1)
 
 # %% ../../nbs/methods/06_binding.ipynb #32585524
 class BranchOutput(NamedTuple):

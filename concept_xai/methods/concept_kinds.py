@@ -25,7 +25,9 @@ def _group_max(values: Tensor, group_of: Tensor) -> Tensor:
 def group_log_softmax(logits: Tensor, group_of: Tensor) -> Tensor:
     "Of `logits` (..., concepts), within the groups that `group_of` (concepts,) numbers from 0."
     shifted = logits - _group_max(logits.detach(), group_of)
-    return shifted - torch.zeros_like(shifted).index_add(-1, group_of, shifted.exp())[..., group_of].log()
+    # In ONNX, `index_add` would become ScatterND, in which onnxruntime's threads race for a repeated index.
+    sums = torch.zeros_like(shifted).scatter_add(-1, group_of.expand_as(shifted), shifted.exp())
+    return shifted - sums[..., group_of].log()
 
 # %% ../../nbs/methods/20_concept_kinds.ipynb #c74b0fd7
 _FLOOR, _PRESENT_AREA = 0.002, 0.25

@@ -32,6 +32,10 @@ class FamiliarPhotos(NamedTuple):
         cosines = (unit.float() @ unit.float().T).masked_fill(groups[:, None] == groups, -torch.inf)
         return cls(unit, _familiarity(cosines).nanquantile(0.02))
 
+    def familiarity(self, tokens: Tensor) -> Tensor:
+        "That of each of `tokens` (photos, width), (photos,)."
+        return _familiarity(F.normalize(tokens.cpu().float()) @ self.tokens.float().T)
+
     def flags(self, tokens: Tensor) -> list[bool]:
         "Whether each of `tokens` (photos, width) is unfamiliar."
-        return (_familiarity(F.normalize(tokens.cpu().float()) @ self.tokens.float().T) < self.threshold).tolist()
+        return (self.familiarity(tokens) < self.threshold).tolist()

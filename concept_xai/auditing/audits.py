@@ -65,6 +65,7 @@ from ..language.judging import Judge, Judgement
 from ..metrics.attributes import attributes_of
 from ..metrics.bootstrap import PairedDifference, paired_tests
 from ..metrics.concepts import top_concepts
+from ..training.runs import run_digest
 from ..utils.console import progress
 from ..utils.errors import InputError, check_number
 
@@ -81,6 +82,7 @@ class Audit(AuditResults):
     "The result of `audit`. It shows its tables in Jupyter and prints as text."
 
     settings: Mapping[str, int | str]
+    run_digest: str | None = None  # ties a model card to the audited run
     _digests: Sequence[str] = field(compare=False)
     _groups: Tensor = field(compare=False)
     _outcomes: Mapping[str, Tensor] = field(compare=False)
@@ -97,7 +99,7 @@ class Audit(AuditResults):
         }
         return {
             **{"concept_xai_audit": AUDIT_FORMAT, "written_by": __version__, "settings": dict(self.settings)},
-            **{name: getattr(self, name) for name in ("model", "photos", "groups", "left_out", "judge")},
+            **{name: getattr(self, name) for name in ("model", "run_digest", "photos", "groups", "left_out", "judge")},
             **({"model_judge": self.judgement.record()} if self.judgement else {}),
             "metrics": {name: metric.record() for name, metric in self.metrics.items()},
             "skipped": dict(self.skipped),
@@ -322,6 +324,7 @@ def audit(
     )
     return Audit(
         model=_describe(model),
+        run_digest=run_digest(model) if isinstance(model, Model) else None,
         photos=len(eval_set.photos),
         groups=len(groups.unique()),
         left_out=eval_set.left_out,

@@ -9,6 +9,8 @@ from .core.layers import ConceptMaps as ConceptMaps
 from .data.geometry import Geometry as Geometry
 from .datasets.loading import load_data as load_data
 from .datasets.subsets import cut_sample as cut_sample
+from .exporting.card import model_card as model_card
+from .exporting.onnx_file import export_onnx as export_onnx
 from .language.chat import Chat as Chat
 from .language.concept_sets import generate_concepts as generate_concepts
 from .language.judging import Judge as Judge

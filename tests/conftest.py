@@ -32,6 +32,8 @@ THOROUGH = {
     "test_a_run_outlives_the_folder_of_its_backbone[timm resnet]",
     "test_the_focused_model_points_with_any_teacher[annotations]",
     "test_an_explanations_type_and_gradients_do_not_matter[double]",
+    "test_every_stored_run_exports",
+    "test_every_kind_of_backbone_exports",
 }
 
 
@@ -40,7 +42,7 @@ def pytest_addoption(parser):
 
 
 def pytest_runtest_setup(item):
-    if item.name in THOROUGH and not item.config.getoption("--thorough"):
+    if THOROUGH & {item.name, item.originalname} and not item.config.getoption("--thorough"):
         pytest.skip("slow; run it with --thorough")
 
 

@@ -33,7 +33,7 @@ def test_a_card_has_the_audits_figures_and_doubts_and_refuses_another_fits(
     assert f"| Pointing (%) | {pointing.value:.1f} | {pointing.low:.1f} to {pointing.high:.1f} |" in card.text
     assert f"swapped {pointing.controls['swapped'].value:.1f}" in card.text
     assert "`clicks`" in card.text and "generated birds, which are drawings" in card.text
-    limits = card.text.partition("## Limits")[2]
+    limits = card.text.partition("## Limits")[2].partition("## Figures")[0]
     assert all((item.question in limits) == (item.trust != "yes") for item in result.verdict)
     assert cx.model_card(cx.load("run"), result) == Path("run/README.md").read_text(encoding="utf-8")
     (other := cx.load("run")).head.bias.data[0] += 0.01
@@ -72,7 +72,7 @@ def test_a_file_that_is_no_audit_is_refused(run, command, text, message):
         ("format-2/bi-ice", ["discovered by the model", "have no map"]),
         ("format-2/pcbm-h", ["goes around the concepts"]),
         ("format-5/focused", ["model-labelled", "only the centre square"]),
-        ("format-5-attributes/focused", ["values of attributes", "**Teacher:** None", "*To fill in: where"]),
+        ("format-5-attributes/focused", ["All 7 are values of attributes", "**Teacher:** None", "*To fill in: where"]),
         ("format-5-findings/focused", ["(finding)", "the whole of a photo, at 128 by 64"]),
     ],
 )

@@ -8,6 +8,7 @@ __all__ = ['RecordedAudit', 'read_audit']
 # %% ../../nbs/exporting/02_audit_file.ipynb #8c484026
 import json
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,8 +30,14 @@ from ..utils.files import PathLike
 class RecordedAudit(AuditResults):
     "An audit as its record tells it."
 
+    settings: Mapping[str, int | str]
     verdict: list[VerdictItem]
     run_digest: str | None  # older records have none
+
+
+def _without_folders(text: str) -> str:
+    "A local server may know the judge by the path of its file."
+    return re.sub(r"(?<=model-labelled by )([/~]|\w:\\)[^,]*[/\\]", "", text)
 
 
 def _estimate(*numbers: float | None) -> Estimate:
@@ -41,7 +48,9 @@ def _metric(record: Mapping[str, Any]) -> Metric:
     own, intervals = _estimate(record["value"], record["low"], record["high"]), record["control_intervals"]
     controls = {name: _estimate(value, *intervals[name]) for name, value in record["controls"].items()}
     margins = {name: _estimate(gap["value"], gap["low"], gap["high"]) for name, gap in record["margins"].items()}
-    return Metric(own.value, own.low, own.high, int(record["n"]), controls, margins, record.get("note", ""))
+    return Metric(
+        own.value, own.low, own.high, int(record["n"]), controls, margins, _without_folders(record.get("note", ""))
+    )
 
 
 def _metrics(records: Mapping[str, Any]) -> dict[str, Metric]:
@@ -54,7 +63,7 @@ def _table(records: Mapping[str, Any]) -> MetricTable:
 
 def _parse(record: Mapping[str, Any]) -> RecordedAudit:
     return RecordedAudit(
-        **{name: record[name] for name in ("photos", "groups", "left_out", "judge", "skipped")},
+        **{name: record[name] for name in ("photos", "groups", "left_out", "judge", "skipped", "settings")},
         model=record.get("model", ""),
         metrics=_metrics(record["metrics"]),
         curves={name: {step["at"]: _metric(step) for step in steps} for name, steps in record["curves"].items()},
@@ -62,7 +71,9 @@ def _parse(record: Mapping[str, Any]) -> RecordedAudit:
         concepts=_table(record["concepts"]),
         attributes=_table(record.get("attributes", {})),
         by={column: _table(table) for column, table in record["by"].items()},
-        verdict=[VerdictItem(item["topic"], item["trust"], item["text"]) for item in record["verdict"]],
+        verdict=[
+            VerdictItem(item["topic"], item["trust"], _without_folders(item["text"])) for item in record["verdict"]
+        ],
         run_digest=record.get("run_digest"),
     )
 

@@ -19,6 +19,7 @@ import torch
 from .. import __version__
 from ..auditing.audits import Audit
 from ..auditing.definitions import CONTROL_MEANINGS, METRIC_MEANINGS
+from ..auditing.results import Metric
 from ..auditing.text import audit_markdown, format_controls, format_interval, format_value, metric_title
 from ..auditing.verdict import overall_verdict
 from ..backbones.tiny import TINY_NAME
@@ -29,7 +30,7 @@ from ..methods.registry import BUILT_IN
 from ..teachers.part_finder import doubted
 from ..utils.errors import InputError
 from ..utils.files import PathLike
-from ..utils.text import escape_markdown, join_names
+from ..utils.text import escape_markdown, join_names, markdown_table
 
 # %% ../../nbs/exporting/03_card.ipynb #24a81322
 def _names(names: Sequence[str], most: int = 200) -> str:
@@ -71,12 +72,10 @@ def _data(model: Model[Any]) -> Iterator[str]:
     if set(model.classes) <= set(make_species()):
         yield "**Source:** The classes are those of concept_xai's generated birds, which are drawings and not photos."
     else:
-        yield "**Source:** *To fill in: where the photos came from, and who labelled and marked them.*"
+        yield "**Source:** *To fill in: where the photos came from, and who gave them their classes.*"
     trained, validated = set(model.provenance.trained_on), set(model.provenance.validated_on)
-    where = "Another" if validated - trained else "Of those,"
-    yield f"**Training photos:** {len(trained)}." + f" {where} {len(validated)} served for validation." * bool(
-        validated
-    )
+    use = f"Another {len(validated)} were" if validated - trained else f"In a first fit, {len(validated)} of them were"
+    yield f"**Training photos:** {len(trained)}." + f" {use} held out for validation." * bool(validated)
     yield f"**Classes:** {_names(model.classes)}."
 
 
@@ -85,7 +84,8 @@ def _concepts(model: Model[Any]) -> str:
     groups = defaultdict(list)
     for concept in model.vocabulary:
         notes = true_keys({" (finding)": concept.finding, " (switched off)": concept.switched_off})
-        groups[concept.attribute or concept.part or "No part"].append(concept.name + "".join(notes))
+        group = concept.attribute or concept.part or "Without a part"
+        groups[group].append(concept.name.removeprefix(f"{group}: ") + "".join(notes))
     lines = [f"**{_names([group])}:** {_names(names, 50)}." for group, names in groups.items()]
     return _bullets(lines[:50] + ["`config.json` lists the others."] * (len(lines) > 50))
 
@@ -93,14 +93,14 @@ def _concepts(model: Model[Any]) -> str:
 def _teacher(model: Model[Any]) -> str:
     names_model, clip_model = _source(model.options.names_model), _source(model.options.clip_model)
     return {
-        "": "None. Nothing told the model where in a photo to look.",
+        "": "None was used to say where the concepts are.",
         "annotations": "`annotations`. The marks of each training photo said where its parts are.",
         "clicks": "`clicks`. A probe was fitted to the marks on some training photos, and found the parts in all.",
         "names": f"`names`. The model {names_model} found the parts from their names, except for any that were marked. "
         "Those places are model-labelled.",
         "clip": f"`clip`. The model {clip_model} scored the photos against the concepts' names, so those scores are "
         "model-labelled.",
-    }[model.provenance.teacher]
+    }.get(model.provenance.teacher, escape_markdown(model.provenance.teacher))
 
 
 def _supervision(model: Model[Any]) -> Iterator[str]:
@@ -108,27 +108,35 @@ def _supervision(model: Model[Any]) -> Iterator[str]:
     if not model.concepts:
         return
     kinds = {
-        "have a table of the classes that show them": sum(c.classes is not None for c in model.vocabulary),
-        "are values of attributes": sum(bool(c.attribute) for c in model.vocabulary),
+        "came with a list of the classes that show them": sum(c.classes is not None for c in model.vocabulary),
+        "are values of attributes, of which a photo has one each": sum(bool(c.attribute) for c in model.vocabulary),
         "are findings, which can be in any number of places": sum(bool(c.finding) for c in model.vocabulary),
         "were discovered by the model, without labels": sum(c.discovered for c in model.vocabulary),
     }
-    facts = "; ".join(f"{count} {kind}" for kind, count in kinds.items() if count)
-    yield f"**Concepts:** Of the {len(model.concepts)}, {facts}." if facts else "**Concepts:** They were given by name."
+    total = len(model.concepts)
+    facts = [f"{'All' if n == total else f'{n} of the'} {total} {kind}." for kind, n in kinds.items() if n]
+    yield f"**Concepts:** {' '.join(facts) or 'They were given by name.'}"
     yield f"**Teacher:** {_teacher(model)}"
+    if not all(concept.discovered for concept in model.vocabulary):
+        yield "**Marks and labels:** *To fill in: how many photos had marks or concept labels, and who made them.*"
 
 # %% ../../nbs/exporting/03_card.ipynb #99dbfd15
-_HEADLINES = ("accuracy", "concept_auroc", "attribute_f1", "findings_shown", "pointing")
+_HEADLINES = ("accuracy", "concept_auroc", "attribute_f1", "findings_shown", "regions_real", "pointing")
 
 
-def _headlines(found: RecordedAudit) -> Iterator[str]:
-    for name in filter(found.metrics.__contains__, _HEADLINES):
-        metric = found.metrics[name]
-        controls = f" Controls: {format_controls(metric, name)}." * bool(metric.controls)
-        note = f" It is {metric.note}." * metric.note.startswith("judged by")
-        figure = f"{format_value(metric.value, name)} ({format_interval(metric, name)}) on {metric.n} photos"
-        yield f"**{metric_title(name)}:** " + escape_markdown(f"{figure}.{controls}{note}")
-    yield f"**Verdict:** {overall_verdict(found.verdict)}"
+def _headlines(model: Model[Any], found: RecordedAudit) -> str:
+    def row(name: str, metric: Metric) -> Iterable[str]:
+        figure = f"{format_value(metric.value, name)} ({format_interval(metric, name)})"
+        meaning = METRIC_MEANINGS[name] + f" It is {metric.note}." * metric.note.startswith("judged by")
+        title = "Attributes' macro F1 (%)" if name == "attribute_f1" else metric_title(name)
+        return map(escape_markdown, (title, figure, format_controls(metric, name), meaning))
+
+    rows = [row(name, found.metrics[name]) for name in _HEADLINES if name in found.metrics]
+    table = markdown_table(["Figure", "Value (95% interval)", "Controls", "Meaning"], rows, right=())
+    if 0 < (sample := int(found.settings["training_sample"])) < len(model.provenance.trained_on):
+        table += f"\n\nThe fitted controls learnt from only {sample} of the training photos, which flatters the model."
+    verdict = f"Its audit on {found.photos} photos that did not teach it says: {overall_verdict(found.verdict)}"
+    return f"{verdict} See [the limits](#limits) and [all figures](#figures).\n\n{table}"
 
 
 def _figures(model: Model[Any], found: RecordedAudit) -> str:
@@ -139,6 +147,8 @@ def _figures(model: Model[Any], found: RecordedAudit) -> str:
     meanings += [
         f"The control **{k.replace('_', ' ')}** {CONTROL_MEANINGS[k]}." for k in controls if k in CONTROL_MEANINGS
     ]
+    settings = ", ".join(f"--{name.replace('_', '-')} {value}" for name, value in found.settings.items())
+    tables += f"\nThe audit's settings were {escape_markdown(settings)}.\n"
     summary = "<summary>What the figures and controls mean</summary>"
     return f"{tables}\n<details>{summary}\n\n{_bullets(meanings)}\n\n</details>"
 
@@ -157,10 +167,10 @@ def _run_limits(model: Model[Any]) -> tuple[str, ...]:
     view, unsure = model.backbone.view, doubted(model.provenance.confidence)
     example = model.explain(torch.zeros(3, 8, 8))  # any picture shows which terms the model has
     unplaced, seen = int((~example.has_map).sum()), "the whole" if view.whole else "only the centre square"
-    flag = "flags a photo that is unlike its training photos" if model.familiar else "cannot flag such a photo"
+    flag = "tries to flag" if model.familiar else "cannot flag"
     return true_keys(
         {
-            f"It names one of its classes for any photo, even one that shows none of them. It {flag}.": True,
+            f"It names a class even for a photo that shows none of them. It {flag} unfamiliar photos.": True,
             f"It sees {seen} of a photo, at {view.size} by {view.height or view.size} pixels.": True,
             "Part of each decision goes around the concepts.": model.concepts and example.residual.any(),
             f"{unplaced} of its concepts have no map, so it cannot show where they are.": unplaced,
@@ -168,7 +178,7 @@ def _run_limits(model: Model[Any]) -> tuple[str, ...]:
                 concept.discovered for concept in model.vocabulary
             ),
             f"The teacher doubted that it found these: {_names(unsure, 30)}.": unsure,
-            "Its backbone has seen only generated birds.": model.backbone.origin.name == TINY_NAME,
+            "Its backbone was pretrained on generated birds alone.": model.backbone.origin.name == TINY_NAME,
         }
     )
 
@@ -204,15 +214,15 @@ def model_card(model: Model[Any], audit: Audit | PathLike | None = None) -> str:
         "Data": _bullets(_data(model)),
         "Supervision": _bullets(_supervision(model)),
         "Concepts": _concepts(model),
-        "Figures": _figures(model, found) if found else "Audit: not run.",
         "Limits": _bullets([*(_audit_limits(found) if found else [not_run]), *_run_limits(model)]),
+        "Figures": _figures(model, found) if found else "Audit: not run.",
         "Licence": "*To fill in.* The run holds the backbone's weights, so the backbone's licence matters too.",
     }
     blocks = [
         _FRONT_MATTER.format(tags="- concept-bottleneck\n" * bool(model.concepts)),
         f"# {escape_markdown(model.run_name or model.method)}",
         _summary(model),
-        *([_bullets(_headlines(found))] if found else []),
+        *([_headlines(model, found)] if found else []),
         *(f"## {title}\n\n{text}" for title, text in sections.items() if text),
         f"This card was made by concept_xai {__version__}.\n\n",
     ]

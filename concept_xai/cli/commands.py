@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['make_demo', 'run_fit', 'dispatch', 'run_click', 'run_compare', 'run_explain', 'run_concepts', 'run_audit',
-           'run_examples', 'run_cache', 'run_rename', 'make_survey', 'simulate_survey', 'analyse_survey']
+           'run_examples', 'run_export', 'run_cache', 'run_rename', 'make_survey', 'simulate_survey', 'analyse_survey']
 
 # %% ../../nbs/cli/03_commands.ipynb #bcafe1b3
 import argparse
@@ -229,6 +229,36 @@ def run_examples(arguments: argparse.Namespace) -> None:
     log.info(f"Wrote {arguments.html}. {gallery.unplaced:.0%} of an average decision has no place in the image.")
 
 # %% ../../nbs/cli/03_commands.ipynb #68ab7649
+def run_export(arguments: argparse.Namespace) -> None:
+    from concept_xai import export_onnx, model_card
+    from concept_xai.cli.outputs import check_outputs
+    from concept_xai.exporting.card import is_edited_card
+    from concept_xai.training.hub import check_not_on_hub, is_on_hub
+    from concept_xai.utils.files import write_text
+
+    if not (outputs := _pick(arguments, "onnx card")) or (arguments.audit and "card" not in outputs):
+        raise InputError("Say what to write: --onnx FILE, --card or both. --audit is for the card.")
+    if arguments.card is True:
+        if is_on_hub(arguments.run):
+            raise InputError("A run on the hub has no folder here for its card. Write --card FILE.")
+        outputs["card"] = Path(arguments.run, "README.md").expanduser()
+    for path in outputs.values():
+        check_not_on_hub(path)
+    model = _open(arguments)
+    check_outputs("export", outputs, [arguments.audit] if arguments.audit else [], arguments.overwrite)
+    if "card" in outputs and not arguments.overwrite and is_edited_card(outputs["card"]):
+        raise InputError(f"{outputs['card']} has been edited. Name another file, or add --overwrite to lose the edits.")
+    card = model_card(model, arguments.audit) if "card" in outputs else ""  # a wrong audit stops it before long work
+    if arguments.onnx:
+        gap = export_onnx(model, arguments.onnx, overwrite=True)
+        log.info(f"Wrote {arguments.onnx}. On generated pictures, onnxruntime and torch differ by {gap:.0e}.")
+    if card:
+        write_text(outputs["card"], card)
+        log.info(f"Wrote {outputs['card']}. Read it, and complete the places that say 'To fill in'.")
+        if not arguments.audit:
+            log.info("It has no figures. For those, run audit with --json FILE, and give that file to --audit.")
+
+
 def run_cache(arguments: argparse.Namespace) -> None:
     from concept_xai.utils.cache import REPLIES_KIND, cache_folder, cache_sizes, clear_cache
     from concept_xai.utils.text import format_size

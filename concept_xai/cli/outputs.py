@@ -32,6 +32,8 @@ _OUTPUT_PREFIXES = {
     "audit --html": _HTML_PREFIX + r"Can this model be trusted\?<",
     "audit --csv": "attribute,metric,value,low,high,n",
     "audit --latex": r"\{\\scriptsize\\noindent\s+\\begin\{tabular\}",
+    "export --onnx": r"\x08.\x12\x0bconcept_xai\x1a",  # the format's version, and then the producer's name
+    "export --card": r"---\n.*library_name: concept-xai\n",
 }
 
 

@@ -28,6 +28,7 @@ from concept_xai.cli.commands import (
     run_concepts,
     run_examples,
     run_explain,
+    run_export,
     run_fit,
     run_rename,
     simulate_survey,
@@ -168,6 +169,9 @@ def _audit_arguments(parser: argparse.ArgumentParser) -> None:
     add("--strict", action="store_true", default=None, help="a partial match is a no (default: lenient, as in LCBM)")
 
 # %% ../../nbs/cli/04_parser.ipynb #f5e70a7c
+_RUN = "a folder that fit wrote, or hf-hub:OWNER/NAME[@REVISION]"
+
+
 def _run_arguments(
     explain: argparse.ArgumentParser,
     audit: argparse.ArgumentParser,
@@ -175,7 +179,7 @@ def _run_arguments(
     rename: argparse.ArgumentParser,
 ) -> None:
     for child in (explain, audit, examples, rename):
-        child.add_argument("run", metavar="RUN", help="a folder that fit wrote")
+        child.add_argument("run", metavar="RUN", help="a folder that fit wrote" if child is rename else _RUN)
         child.add_argument("--method", metavar="module:Class", help="for a run of your own method, its code")
     _audit_arguments(audit)
     for child in (explain, audit, examples):
@@ -196,6 +200,17 @@ def _run_arguments(
     rename.set_defaults(device="cpu")
 
 # %% ../../nbs/cli/04_parser.ipynb #64db7e33
+def _export_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN", help=_RUN)
+    add("--onnx", metavar="FILE", type=Path, help="write the model as one ONNX file; needs the onnx extra")
+    add("--card", metavar="FILE", type=Path, nargs="?", const=True, help="write a model card (default: RUN/README.md)")
+    add("--audit", metavar="FILE", type=Path, help="what audit --json wrote for this run, for the card's figures")
+    add("--method", metavar="module:Class", help="for a run of your own method, its code")
+    add("--overwrite", action="store_true", help="also replace an edited card, and files that export did not write")
+    parser.set_defaults(device="cpu")
+
+
 def _command(children: Any, name: str, action: object, summary: str, *aliases: str) -> argparse.ArgumentParser:
     # Abbreviated flags would stop working as soon as a new flag began with the same letters.
     settings = {"aliases": aliases, "help": summary, "description": summary, "allow_abbrev": False}
@@ -207,7 +222,7 @@ def _command(children: Any, name: str, action: object, summary: str, *aliases: s
 def _study_arguments(parser: argparse.ArgumentParser) -> None:
     step = partial(_command, parser.add_subparsers(required=True, metavar="STEP"))
     add = (make := step("make", make_survey, "write a survey about a run's concepts")).add_argument
-    add("run", metavar="RUN", help="a folder that fit wrote")
+    add("run", metavar="RUN", help=_RUN)
     add("photos", metavar="IMAGE_OR_FOLDER", type=Path, nargs="+")
     add("--out", metavar="DIR", type=Path, required=True, help="the folder for the survey and its key")
     add("--questions", metavar="N", type=int, help="concepts to ask about (default: 20)")
@@ -258,6 +273,7 @@ def _parser() -> argparse.ArgumentParser:
     examples = command("examples", run_examples, "show each concept of a run on the photos where it scores highest")
     rename = command("rename", run_rename, "name the concepts that a run discovered")
     _run_arguments(explain, audit, examples, rename)
+    _export_arguments(command("export", run_export, "write a run as an ONNX file, or write its model card"))
     compare = command("compare", run_compare, "fit and test several methods, and write a table and a plot")
     _compare_arguments(compare)
     _study_arguments(command("study", None, "make a survey about a run's concepts, and analyse the answers"))

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 import concept_xai as cx
+from concept_xai.auditing.edit_checks import ImageEditor
 from concept_xai.auditing.faulty_models import FAULTY_READERS, faulty_model, tile_dataset
 from concept_xai.auditing.measures import JUDGED_METRICS, METRIC_SECTIONS, METRICS
 from concept_xai.backbones.backbone import Backbone
@@ -293,12 +294,28 @@ def test_every_method_is_audited_as_it_is_evaluated(model, birds):
 
 
 def test_on_cached_features_only_the_sample_is_read_again(focused, birds, monkeypatch):
-    few, seen, forward = replace(birds, samples=birds.samples[::7]), [], Backbone.forward
+    few, seen, read = replace(birds, samples=birds.samples[::7]), [], Backbone.read
     first = cx.audit(focused, few, sample=0)
-    monkeypatch.setattr(Backbone, "forward", lambda self, pixels: seen.append(len(pixels)) or forward(self, pixels))
+    monkeypatch.setattr(Backbone, "read", lambda self, pixels: seen.append(len(pixels)) or read(self, pixels))
     state = torch.get_rng_state()
     assert cx.audit(focused, few, sample=0).record() == first.record() and sum(seen) == 1
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_an_untouched_view_is_not_explained_again_and_the_figures_stay(focused, birds, monkeypatch):
+    def audit(model):
+        edits.clear()
+        metrics = cx.audit(model, few, sample=3, training_sample=0).metrics
+        return [metrics[name].value for name in ("deletion_difference", "recolouring")], sum(edits)
+
+    def counted(editor, views):
+        edits.append(len(views))
+        return explain(editor, views)
+
+    few, edits, explain = replace(birds, samples=birds.samples[::14]), [], ImageEditor.explain
+    monkeypatch.setattr(ImageEditor, "explain", counted)
+    (ours, passes), (theirs, more) = audit(focused), audit(SimpleNamespace(explain=focused.explain))
+    assert ours == pytest.approx(theirs, abs=2e-3) and ours[0] > 0.02 and 3 <= more - passes < 9
 
 
 def test_photos_that_taught_are_never_scored(focused, birds):

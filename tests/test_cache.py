@@ -104,7 +104,7 @@ def test_clip_crops_serve_new_concepts(small):
 
     samples, clip = small.samples[:3], Clip(str(tiny_clip()), torch.device("cpu"))
     scores = teacher(small).scores(samples)
-    with clip.backbone.register_forward_hook(lambda *_: pytest.fail("the crops were read again")):
+    with clip.backbone.network.register_forward_hook(lambda *_: pytest.fail("the crops were read again")):
         torch.testing.assert_close(
             teacher(replace(small, concepts=small.concepts[5:])).scores(samples), scores[..., 5:]
         )

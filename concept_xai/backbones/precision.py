@@ -50,4 +50,4 @@ def choose_shortcuts(precision: str, network: nn.Module | None, device: torch.de
         return Shortcuts()
     gains = network is not None and sum(weight.numel() for weight in network.parameters()) >= _MIN_WEIGHTS
     forced = precision == "bf16"
-    return Shortcuts(forced or (gains and has_bfloat16(device)), view_size * 3 // 2, forced or gains)
+    return Shortcuts(forced or (gains and has_bfloat16(device)), max(view_size, 224) * 3 // 2, forced or gains)

@@ -87,9 +87,7 @@ class ConceptModel(Model[_Options]):
         self.head.load_state_dict({"weight": weights, "bias": bias})
 
     def compute_output(self, features: Features) -> ModelOutput:
-        return self._output(self.read(features))
-
-    def _output(self, found: ConceptMaps) -> ModelOutput:
+        found = self.read(features)
         scores, placed = found.scores, found.maps.shape[1] > 1
         logits, has_map = self.head(scores), torch.full_like(found.offset, placed, dtype=torch.bool)
         maps = (found.maps, found.attention) if placed else (torch.zeros_like(found.maps),) * 2

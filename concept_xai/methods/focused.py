@@ -168,17 +168,7 @@ class Focused(PrototypeModel[FocusedOptions]):
         return Requirements(require_concepts(data), teacher=taught, truth=True, colours=options.colour_scale > 0)
 
     def read(self, features: Features) -> ConceptMaps:
-        return self._maps(features, self._attend(features))
-
-    def classify(self, features: Features) -> Tensor:
-        "Without the cost of the maps."
         attended = self._attend(features)
-        scores = attended.gate * self._scores(attended.concept_logits)
-        if self.has_findings:
-            scores = self._find(features)[1].scores.where(self.is_finding, scores)
-        return self.head.forward(scores)
-
-    def _maps(self, features: Features, attended: AttentionOutput) -> ConceptMaps:
         found = self.focus.maps(features.grid.flatten(1, 2), self.standardise, attended)
         rest = (self._scores(attended.concept_logits) - attended.concept_logits)[:, None]  # goes where the attention is
         if self.colour:
@@ -190,7 +180,7 @@ class Focused(PrototypeModel[FocusedOptions]):
         return found
 
     def compute_output(self, features: Features) -> ModelOutput:
-        output = self._output(self._maps(features, attended := self._attend(features)))
+        attended, output = self._attend(features), super().compute_output(features)
         presence = attended.concept_logits.sigmoid()
         if self.has_values:
             presence = (

@@ -82,6 +82,9 @@ def against_the_release(folder: Path) -> Iterator[Row]:
         yield f"{work}: 0.6.0 / now", ratio(before, command(*now).seconds), f"with AMX at least {gain}, else 1"
     cached = command(*steps(scratch() / "run")[1]).seconds
     yield "explain, once those photos are cached", f"{cached:.1f} s", ""
+    (fewer := scratch() / "fewer.csv").write_text("".join((folder / "concepts.csv").read_text().splitlines(True)[:-1]))
+    again = command(*fit_arguments(folder, fewer, folder / "clicks-20.csv", scratch() / "run"), "--set", "validation=0")
+    yield "fit with other concepts, validation=0", f"{again.seconds:.1f} s", ""
 
 
 def start_up(folder: Path) -> Iterator[Row]:

@@ -201,9 +201,9 @@ class Backbone(nn.Module):
     def read_frozen(self, pixels: Tensor) -> Features:
         "The features without colours, computed in this backbone's `precision` and returned in single precision."
         normalised = self.view.normalise(pixels.to(self.device))
-        with self.shortcuts.autocast(self.device):
-            grid, token = self.read(normalised)
-        return Features(grid.float(), token.float())
+        with (shortcuts := self.shortcuts).autocast(self.device):
+            pieces = [self.read(some) for some in normalised.split(shortcuts.batch_size(normalised))]
+        return Features(*(torch.cat(each).float() for each in zip(*pieces, strict=True)))
 
     @property
     def shortcuts(self) -> Shortcuts:

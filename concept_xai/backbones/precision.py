@@ -9,7 +9,7 @@ __all__ = ['PRECISIONS', 'has_bfloat16', 'Shortcuts', 'choose_shortcuts']
 from typing import NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..utils.cache import digest_of
 
@@ -38,6 +38,11 @@ class Shortcuts(NamedTuple):
     def autocast(self, device: torch.device) -> torch.autocast:
         "It also turns a caller's autocast off, which would put other numbers into the cache."
         return torch.autocast(device.type, torch.bfloat16, enabled=self.bfloat16)
+
+    def batch_size(self, pixels: Tensor) -> int:
+        "How many of `pixels` (batch, 3, height, width) to read at once. A CPU is slower with larger activations."
+        at_224 = 16 if self.bfloat16 else 8
+        return max(1, at_224 * 224**2 // pixels.shape[2:].numel()) if pixels.is_cpu else len(pixels)
 
     def cache_key(self, key: str) -> str:
         "Features from bfloat16 are kept apart from those under the plain `key`."

@@ -61,7 +61,8 @@ def fit_arguments(photos: Path, concepts: Path, clicks: Path, out: Path) -> list
 def small_fit(folder: Path, step: int) -> list[object]:
     """The arguments of a fit on the clicked photos, and on one in `step` of the other training photos."""
     out, _, photos = growth.copied(folder, 1)
-    chosen = [(name, s) for n, (name, s) in enumerate(photos) if s.marks or (s.split == "train" and n % step == 0)]
+    training = [(name, sample) for name, sample in photos if sample.split == "train"]
+    chosen = [(name, sample) for n, (name, sample) in enumerate(training) if sample.marks or n % step == 0]
     write_table(out / "images.csv", ["image", "class", "split"], [(n, s.class_name, s.split) for n, s in chosen])
     return fit_arguments(out / "images.csv", folder / "concepts.csv", out / "clicks.csv", scratch() / "run")
 
@@ -88,7 +89,7 @@ def against_the_release(folder: Path) -> Iterator[Row]:
 
 
 def start_up(folder: Path) -> Iterator[Row]:
-    command(*small_fit(folder, 30), "--epochs", 1)
+    command(*small_fit(folder, 15), "--epochs", 1)
     explain = ["explain", scratch() / "run", next(folder.rglob("*.jpg"))]
     pairs = [(command(*explain).seconds, cost("import torch").seconds) for _ in range(7)]
     ours, baseline = (statistics.median(each) for each in zip(*pairs, strict=True))
@@ -107,7 +108,7 @@ def beside_busy_processes(folder: Path) -> Iterator[Row]:
 
 
 def table_growth(folder: Path) -> Iterator[Row]:
-    command(*small_fit(folder, 30), "--epochs", 1)
+    command(*small_fit(folder, 15), "--epochs", 1)
     photos = [sample.path for sample in cx.load_data(folder).split("test")]
     few, many = (
         command("explain", scratch() / "run", *photos[:count], "--csv", scratch() / "out.csv") for count in (130, 1300)

@@ -20,8 +20,8 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
+from ..data.annotation_files import is_export
 from ..data.dataset import Dataset, Mark
-from ..data.exports import is_export
 from ..data.images import is_photo
 from ..data.supervision import PhotoIndex, click_mark, part_spellings
 from ..data.table_checks import visible_rows

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ..data.annotation_files import check_export_size, is_export, read_export
 from ..data.dataset import Concept, Dataset, Mark, Sample
 from ..data.duplicates import warn_of_duplicates
-from ..data.exports import check_export_size, is_export, read_export
 from ..data.images import inspect_photos
 from ..data.labels import is_wide_table, read_labels, with_table_splits
 from ..data.layouts import read_folder, read_list

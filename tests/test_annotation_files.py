@@ -18,8 +18,8 @@ from scipy import ndimage
 import concept_xai as cx
 from concept_xai.clicking.store import ClickStore
 from concept_xai.data import exports
+from concept_xai.data.annotation_files import read_export
 from concept_xai.data.dataset import Concept, Mark, Sample
-from concept_xai.data.exports import read_export
 from concept_xai.data.masks import read_mask
 from concept_xai.data.supervision import read_clicks
 from concept_xai.data.tables import write_table

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import settings
 
 import concept_xai as cx
+from concept_xai.auditing import class_checks
 from concept_xai.cli.parser import main
-from concept_xai.core.sparse_head import ElasticNet
+from concept_xai.core.sparse_head import ElasticNet, fit_sparse_head
 from concept_xai.datasets.leaves_and_cells import cells_folder, leaves_folder
 from concept_xai.datasets.synthetic_dataset import example_birds, write_birds
 from concept_xai.methods.registry import METHODS
@@ -52,6 +53,12 @@ def brief_heads(monkeypatch):
     """For tests that ask whether two fits are equal, and not whether they are good."""
     solve = ElasticNet.solve
     monkeypatch.setattr(ElasticNet, "solve", lambda self, penalty, start, **_: solve(self, penalty, start, steps=50))
+
+
+@pytest.fixture
+def brief_audits(monkeypatch):
+    """For tests that do not judge `accuracy_at_5`, whose sparse heads take half of a small audit's time."""
+    monkeypatch.setattr(class_checks, "fit_sparse_head", lambda *given, **_: fit_sparse_head(*given, penalty=0.1))
 
 
 @pytest.fixture(autouse=True)

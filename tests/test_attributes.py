@@ -19,6 +19,7 @@ from concept_xai.data.splits import assign_folds
 from concept_xai.datasets.leaves_and_cells import cells_folder
 from concept_xai.training.planning import plan_fit
 
+pytestmark = pytest.mark.usefixtures("brief_audits")
 RED, BLUE, YELLOW = (f"cytoplasm: {colour}" for colour in ("red", "blue", "yellow"))
 A, B, C = (f"train/type {kind}/000.jpg" for kind in "abc")
 

@@ -21,6 +21,7 @@ from concept_xai.datasets.birds import BIRD_CONCEPTS, Bird
 from concept_xai.datasets.synthetic_dataset import make_species
 from concept_xai.training.evaluation import evaluate
 
+pytestmark = pytest.mark.usefixtures("brief_audits")
 USUAL_METRICS = set(METRICS) - {*JUDGED_METRICS, *METRIC_SECTIONS["Attributes"], *METRIC_SECTIONS["Findings"]}
 
 QUICK = {"sample": 0, "training_sample": 0}

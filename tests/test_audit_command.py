@@ -12,6 +12,7 @@ import pytest
 from concept_xai.cli.parser import main
 from concept_xai.datasets.synthetic_dataset import example_folder
 
+pytestmark = pytest.mark.usefixtures("brief_audits")
 QUICK = ("--sample", 0, "--training-sample", 0)
 
 

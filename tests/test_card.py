@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 
 import concept_xai as cx
 
+pytestmark = pytest.mark.usefixtures("brief_audits")
 STORED = Path(__file__).parent / "stored"
 OLD_RUN, OLD_AUDIT = STORED / "format-4-gates/focused", STORED / "audit-1.json"  # both by release 0.6.0
 

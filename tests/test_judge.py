@@ -16,6 +16,7 @@ from concept_xai.auditing.faulty_models import faulty_model, tile_dataset
 from concept_xai.auditing.measures import JUDGED_METRICS
 from concept_xai.language.mock_server import MockResponse, MockServer, mock_completion
 
+pytestmark = pytest.mark.usefixtures("brief_audits")
 QUICK = {"sample": 0, "training_sample": 0, "top": 3}
 
 

@@ -12,6 +12,7 @@ from concept_xai.auditing.definitions import CONTROL_MEANINGS, METRIC_MEANINGS
 from concept_xai.auditing.faulty_models import FAULTY_READERS, faulty_model, tile_dataset
 from concept_xai.data.dataset import Mark
 
+pytestmark = pytest.mark.usefixtures("brief_audits")
 PERFECT = FAULTY_READERS["perfect"]
 
 

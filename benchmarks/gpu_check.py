@@ -43,7 +43,7 @@ def run_tests(rehearse: bool) -> dict[str, Any]:
     if not collected:
         sys.exit("\n".join(lines))
     tests = [line for line in lines if line.startswith("tests/test_gpu.py::")]
-    processes = min(os.cpu_count() or 1, 6)
+    processes = min(os.cpu_count() or 1, 5)
     shares = [[*pytest, "-v", "--tb=short", *tests[first::processes]] for first in range(processes)]
     with ThreadPoolExecutor(processes) as pool:
         results = list(pool.map(partial(run, seconds=None if rehearse else TEST_SECONDS, threads=1), shares))

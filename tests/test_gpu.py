@@ -12,6 +12,7 @@ from concept_xai.backbones.backbone import Backbone, Origin, View
 from concept_xai.backbones.precision import has_bfloat16
 from concept_xai.core.options import Options
 from concept_xai.data.images import open_photo
+from concept_xai.datasets.synthetic_dataset import example_birds
 from concept_xai.methods.registry import METHODS
 from concept_xai.teachers.clip import crop_boxes, cut_crops, cut_crops_on
 from concept_xai.teachers.tiny_clip import tiny_clip
@@ -89,7 +90,9 @@ def test_a_loss_that_is_not_finite_is_still_named(gpu, small):
         cx.fit(small, backbone="tiny-birds", finetune=True, device=gpu, options={"learning_rate": 1e30})
 
 
-def test_a_fine_tune_localises_only_with_the_locality_loss(gpu, birds):
+def test_a_fine_tune_localises_only_with_the_locality_loss(gpu):
+    birds = example_birds(clicks=False)  # so that every photo's own points teach
+
     def score(alpha):
         settings = {"teacher": "annotations", "backbone": "tiny-birds", "finetune": True, "device": gpu}
         return evaluate(cx.fit(birds, "lcbm", **settings, options={"alpha": alpha}), birds)

@@ -17,7 +17,7 @@ from scipy import ndimage
 
 import concept_xai as cx
 from concept_xai.clicking.store import ClickStore
-from concept_xai.data import exports
+from concept_xai.data import annotation_files
 from concept_xai.data.annotation_files import read_export
 from concept_xai.data.dataset import Concept, Mark, Sample
 from concept_xai.data.masks import read_mask
@@ -319,9 +319,9 @@ def test_an_archive_is_read_without_unpacking_it_and_its_limit_is_on_the_annotat
         archive.writestr("__MACOSX/._test.xml", b"\0")
         archive.writestr("images/2.jpg", bytes(50_000))
     assert read_export(path, SAMPLES, CONCEPTS) == {"rust/2.jpg": (BOXED,), "rust/3.jpg": (CLICK,)}
-    monkeypatch.setattr(exports, "MAX_TABLE_BYTES", 20_000)
+    monkeypatch.setattr(annotation_files, "MAX_TABLE_BYTES", 20_000)
     exports.check_export_size(path)
-    monkeypatch.setattr(exports, "MAX_TABLE_BYTES", 9000)
+    monkeypatch.setattr(annotation_files, "MAX_TABLE_BYTES", 9000)
     with pytest.raises(cx.InputError, match="more than the limit"):
         cx.load_data("no folder", regions=path)
     with pytest.raises(cx.InputError, match=r"Cannot read cut\.zip"):

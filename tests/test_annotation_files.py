@@ -320,7 +320,7 @@ def test_an_archive_is_read_without_unpacking_it_and_its_limit_is_on_the_annotat
         archive.writestr("images/2.jpg", bytes(50_000))
     assert read_export(path, SAMPLES, CONCEPTS) == {"rust/2.jpg": (BOXED,), "rust/3.jpg": (CLICK,)}
     monkeypatch.setattr(annotation_files, "MAX_TABLE_BYTES", 20_000)
-    exports.check_export_size(path)
+    annotation_files.check_export_size(path)
     monkeypatch.setattr(annotation_files, "MAX_TABLE_BYTES", 9000)
     with pytest.raises(cx.InputError, match="more than the limit"):
         cx.load_data("no folder", regions=path)

@@ -52,7 +52,9 @@ def fetch_run_file(name: str, file: str, commit: str | None = None) -> Path:
 def check_not_on_hub(path: PathLike) -> None:
     "Refuse to write to a name on the hub, or into the hub's cache."
     cache = Path(constants.HF_HUB_CACHE).expanduser().resolve()
-    if is_on_hub(path) or Path(path).expanduser().resolve().is_relative_to(cache):
+    place = Path(path).expanduser().resolve()
+    # The cache's folder may also hold the user's own files.
+    if is_on_hub(path) or any(map(place.is_relative_to, cache.glob("models--*"))):
         raise InputError(
             f"{path} is on the hub or in its cache, where nothing is written. Work in a folder of your own.\n"
             "'hf download OWNER/NAME --local-dir FOLDER' fills one, and 'hf upload OWNER/NAME FOLDER' sends it."

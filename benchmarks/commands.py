@@ -96,15 +96,21 @@ def start_up(folder: Path) -> Iterator[Row]:
     yield "explain, one photo / import torch", ratio(ours, baseline), "under 2"
 
 
-def beside_busy_processes(folder: Path) -> Iterator[Row]:
-    fit = small_fit(folder, 5)
-    alone = command(*fit).cpu_seconds
+def beside_busy(fit: Sequence[object], name: str) -> Row:
+    alone = command(*fit, cache=f"{name} alone")
     with ExitStack() as stack:
         for _ in range(2):
             busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
             stack.callback(busy.kill)
-        beside = command(*fit, cache="second cache").seconds
-    yield "fit beside two busy / its CPU time alone", ratio(beside, alone), "at most 1.15"
+        beside = command(*fit, cache=f"{name} beside").seconds
+    figure = f"{ratio(beside, alone.cpu_seconds)}, alone {alone.seconds:.0f} s"
+    return f"{name} beside two busy / its CPU time", figure, "at most 1.15"
+
+
+def beside_busy_processes(folder: Path) -> Iterator[Row]:
+    whole = fit_arguments(folder, folder / "concepts.csv", folder / "clicks-20.csv", scratch() / "run")
+    yield beside_busy(whole, "first fit")
+    yield beside_busy(small_fit(folder, 5), "small fit")
 
 
 def table_growth(folder: Path) -> Iterator[Row]:

@@ -54,7 +54,7 @@ def check_not_on_hub(path: PathLike) -> None:
     cache = Path(constants.HF_HUB_CACHE).expanduser().resolve()
     place = Path(path).expanduser().resolve()
     # The cache's folder may also hold the user's own files.
-    if is_on_hub(path) or any(map(place.is_relative_to, cache.glob("models--*"))):
+    if is_on_hub(path) or str(place).startswith(str(cache / "models--")):
         raise InputError(
             f"{path} is on the hub or in its cache, where nothing is written. Work in a folder of your own.\n"
             "'hf download OWNER/NAME --local-dir FOLDER' fills one, and 'hf upload OWNER/NAME FOLDER' sends it."

@@ -51,6 +51,7 @@ class FitConfig:
     teacher: str | None = None
     finetune: bool = False
     judged: bool = False  # its audit asks the scale's judge, if there is one
+    departures: tuple[str, ...] = ()  # from the paper's recipe, besides those that the method reports
 
     def with_options(self, name: str, /, **options: object) -> "FitConfig":
         return replace(self, name=name, options={**self.options, **options})
@@ -114,10 +115,11 @@ class Fits:
         networks = [start if isinstance(start, str) else self.settings(start, seed), *map(options.get, NETWORK_OPTIONS)]
         # A result is for others to read, so a folder is known by its name alone.
         shown = {k: Path(v).name if isinstance(v, str) and Path(v).is_absolute() else v for k, v in options.items()}
+        silenced = ["any dropped concept gets the score -20"] * issubclass(plan.method_class, PooledModel)
         self.used[config.name] = {
             **{"method": plan.method, "teacher": plan.teacher, "finetune": plan.finetune, "options": shown},
             "backbone": start if isinstance(start, str) else f"that of {start.name}",
-            "departures": plan.requirements.departures,
+            "departures": [*plan.requirements.departures, *config.departures, *silenced],
         }
         source = _source_digest() if self.scale.name == "generated" else None
         return plan_settings(plan) | {"networks": networks, "source": source}
@@ -130,7 +132,7 @@ class Fits:
 
 # %% ../../nbs/papers/04_context.ipynb #fdeda658
 Columns = dict[str, list[Any]]  # for each column a number, or a list of them, for each seed
-_EDITED = {"generated": 6, "sample": 50, "paper": 300}  # photos that are explained again without each part
+_EDITED = {"generated": 12, "sample": 50, "paper": 300}  # photos that are explained again without each part
 
 
 @dataclass(kw_only=True)
@@ -148,7 +150,12 @@ class ExperimentContext(Fits):
 
     def audit(self, config: FitConfig, seed: int, pairs: str = "contribution", edits: bool = False) -> dict[str, Any]:
         settings: dict[str, Any] = {"pairs": pairs, "sample": _EDITED[self.scale.name] * edits, "square": 48}
-        settings |= {"top": 5 if self.name in ("imagenet-animal", "birds") else 10, "training_sample": 0}
+        settings |= {
+            "top": 5 if self.name in ("imagenet-animal", "birds", "birds-points") else 10,
+            "training_sample": 0,
+        }
+        if edits:
+            self.note(f"Parts were blacked out on {settings['sample']} of the test photos.")
         server = self.scale.judge if config.judged else ()
         if (shown := {**settings, "judge": server[1] if server else None}) not in self.audits:
             self.audits.append(shown)
@@ -199,12 +206,15 @@ class ExperimentContext(Fits):
         return self.model(config, seed).explain([photo.path for photo in photos])
 
     def accuracy(self, config: FitConfig) -> Columns:
-        "On the test split, at less cost than an audit."
+        "On the test split, at less cost than an audit. Its control always names the most common class there."
         classes = self.data.class_indices(photos := self.data.split("test"))
         predicted = (
             torch.cat([some.predictions for some, _ in self.read(config, photos, seed)]) for seed in self.seeds
         )
-        return {"accuracy": [100 * (each == classes).double().mean().item() for each in predicted]}
+        return {
+            "accuracy": [100 * (each == classes).double().mean().item() for each in predicted],
+            "accuracy.majority": [100 * classes.bincount().max().item() / len(classes)] * len(self.seeds),
+        }
 
     def photos(self, *classes: str, each: int = 1) -> list[Sample]:
         "The first test photos of the classes with these words in their names, or else of others. None is hand-picked."

@@ -25,6 +25,7 @@ from concept_xai.papers.preprocessing import (
     with_global_patterns,
     with_photo_info,
     with_superclasses,
+    with_test_labels,
 )
 from ..utils.cache import cached_path
 from ..utils.errors import InputError
@@ -48,6 +49,7 @@ class DatasetSource:
     prepare: _Prepare = lambda data: data
     teacher: str = "clip"  # of LCBM and its rivals
     classes: range | None = None  # of ImageNet, by their places in its sorted list
+    notes: tuple[str, ...] = ()  # how it differs from the paper's data, for every result
 
     def path(self, folder: Path) -> Path:
         return split_task(folder / (self.place or self.release))[0]
@@ -67,23 +69,43 @@ class DatasetSource:
             return with_photo_info(data.with_classes(sorted(names)))
         files = {name: path / f"{name}.csv" for name in ("concepts", "clicks", "regions", "labels") if self.tables}
         given: dict[str, Any] = {name: file for name, file in files.items() if file.is_file()}
-        return self.prepare(load_data(first_existing(path, "images.csv") or place, **given))
+        data = load_data(first_existing(path, "images.csv") or place, **given)
+        return self.prepare(with_test_labels(data) if "labels" in given else data)
 
 # %% ../../nbs/papers/03_datasets.ipynb #59f8e94f
 def _for_bi_ice(cub: Dataset) -> Dataset:
     return crop_to_boxes(with_108_attributes(cub))
 
 
+def _for_clip(cub: Dataset) -> Dataset:
+    "CLIP reads 49 crops of each training photo, which takes 8 to 20 seconds on one core."
+    return subsample(cub.with_classes(cub.classes[::5]), train=10)
+
+
+_ATTRIBUTES = ("The concepts are CUB's own attributes, where the paper's were written by GPT-4o.",)
+_BY_CLASS = ("Each photo has the attributes of its class, unless the folder has CUB's image_attribute_labels.txt.",)
+
+
 SUBSETS = {"fish": 0, "amphibians": 20, "antelopes": 340, "swimwear": 440, "pandas": 380}
 SOURCES = {
     # Samples
     "cub50": DatasetSource(
-        "cub50, where CUB's part points teach LCBM and VLG-CBM", "cub", "cub50", True, teacher="annotations"
+        "cub50, where CUB's part points teach LCBM and VLG-CBM",
+        "cub",
+        "cub50",
+        True,
+        teacher="annotations",
+        notes=_ATTRIBUTES,
     ),
     "cub50-clip": DatasetSource(
-        "cub50 with 10 training photos a class, taught by CLIP", "cub", "cub50", True, partial(subsample, train=10)
+        "every fifth species of cub50, where CLIP teaches as in the paper",
+        "cub",
+        "cub50",
+        True,
+        _for_clip,
+        notes=_ATTRIBUTES,
     ),
-    "cub50-cropped": DatasetSource("cub50, cropped to the birds", "cub", "cub50", prepare=_for_bi_ice),
+    "cub50-cropped": DatasetSource("cub50, cropped to the birds", "cub", "cub50", prepare=_for_bi_ice, notes=_BY_CLASS),
     "cars20": DatasetSource("cars20", "cars", "cars20", True),
     "cifar100-small": DatasetSource("cifar100-small", "cifar100", "cifar100-small"),
     "cifar100-small-super": DatasetSource(
@@ -134,6 +156,7 @@ def _printed_grids() -> Dataset:
 
 GENERATED: dict[str, tuple[str, Callable[[], Dataset]]] = {
     "birds": ("generated birds", generated_birds),
+    "birds-points": ("generated birds, where their part points teach", generated_birds),
     "birds-global": ("generated birds", lambda: with_global_patterns(generated_birds())),
     "birds-super": ("generated birds, by their tails", lambda: with_superclasses(generated_birds())),
     "printed-grid": ("printed digits in 2 x 2 grids", _printed_grids),

@@ -47,6 +47,18 @@ class ExperimentOutput:
             assert low <= value <= high, f"{column} of {row} is {value}"
         return self
 
+    def expect_margin(self, row: str, column: str, by: float, *controls: str) -> "ExperimentOutput":
+        """On generated data, fail unless a figure is `by` above each of `controls` or, if `by` is negative, below.
+
+        A control is one of the figure's own, or else another row.
+        """
+        for result in (result for result in self.results if result.scale == "generated"):
+            for name in controls:
+                value, own = result.mean(row, column), f"{column}.{name}"
+                control = result.mean(row, own) if own in result.rows[row] else result.mean(name, column)
+                assert (value - control) / by >= 1, f"{column} of {row} is {value}, and {name} has {control}"
+        return self
+
     def _ipython_display_(self) -> None:
         from IPython.display import Image, Markdown, display
 
@@ -133,7 +145,8 @@ class Experiment:
                 continue
             if scale.name != "generated":
                 log.info(f"{self.notebook} on {name}.")
-            yield ExperimentContext(scale, data, name=name, seeds=range(seeds))
+            notes = list(SOURCES[name].notes) if name in SOURCES else []
+            yield ExperimentContext(scale, data, name=name, seeds=range(seeds), notes=notes)
         if names and len(missing) == len(names):
             raise MissingDataError("\n".join(dict.fromkeys(map(str, missing))))
         for message in missing if names else [f"{self.notebook} has no data set to run on at this scale."]:
@@ -145,30 +158,35 @@ class Experiment:
         judge: _Judge | None = None,
         draw: _Draw | None = None,
     ) -> ExperimentOutput:
-        home, fresh, files, private = self.scale.home, [], list[Path](), list[Path]()
+        home, fresh, private, trials = self.scale.home, [], list[Path](), list[Path]()
         for context in self.contexts():
             with quiet(logging.ERROR if self.scale.name == "generated" else logging.NOTSET):
                 result = _result(self.notebook, context, measure(context))
-            fresh.append(result := replace(result, checks=list(judge(result)) if judge else []))
-            real = result.scale in ("sample", "paper")
-            if real:
-                save_result(result, home)
+            checks = list(judge(result)) if judge else []  # on any data, so that a rehearsal finds a fault in `judge`
+            fresh.append(result := replace(result, checks=checks if result.real else []))
+            folder, pictures = home / "figures" / ("photos" if result.real else ""), []
             for ending, figure in context.pictures.items():
-                path = (
-                    home / "figures" / ("photos" if real else "") / f"{self._stem(result)}{ending and '.'}{ending}.jpg"
-                )
-                (private if real else files).append(_save(figure, result.caption, path))
-        stored = stored_results(home, self.notebook)
-        for result in [*(each for each in fresh if each.scale not in ("sample", "paper")), *stored]:
+                path = folder / f"{self._stem(result)}{ending and '.'}{ending}.jpg"
+                pictures.append(_save(figure, result.caption, path))
+            if result.real:
+                save_result(result, home)
+                private += pictures
+            else:
+                trials += self._write(result, draw) + pictures
+        files = []
+        for result in stored_results(home, self.notebook):
             if judge and list(judge(result)) != list(result.checks):
                 raise InputError(
                     f"The stored result of {self.notebook} on {result.data} was judged by other checks. Run it again."
                 )
-            if draw:
-                files.append(_save(draw(result), result.caption, home / "figures" / f"{self._stem(result)}.png"))
-            write_text(path := home / "figures" / f"{self._stem(result)}.md", result_markdown(result))
-            files.append(path)
-        return ExperimentOutput(files, private, fresh)
+            files += self._write(result, draw)
+        return ExperimentOutput(files + trials, private, fresh)
+
+    def _write(self, result: Result, draw: _Draw | None) -> list[Path]:
+        "Its table and any plot, as files in `figures/`."
+        stem = self.scale.home / "figures" / self._stem(result)
+        write_text(table := Path(f"{stem}.md"), result_markdown(result))
+        return [table, _save(draw(result), result.caption, Path(f"{stem}.png"))] if draw else [table]
 
     def _stem(self, result: Result) -> str:
         return f"{self.notebook}.{result.scale}" + f".{result.data}" * (result.scale != "generated")

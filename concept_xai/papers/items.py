@@ -66,13 +66,7 @@ _LCBM = [
     _lcbm(["Table 10"], "tables_08_11", _BY_SCORE, "Inclusion 72.41, precision 60.62", **_CARS),
     _lcbm(["Table 11"], "tables_08_11", _BY_SCORE, "Inclusion 84.41, precision 51.78", **_SKIN),
     _lcbm(["Table 12"], "table_12", "recalls about as much as VLG-CBM", "CUB: 41.46, against 39.51"),
-    _lcbm(
-        ["Table 13"],
-        "table_13",
-        "leads on CUB's own labels",
-        "precision 62.75, Inclusion 75.76",
-        lacks="needs CUB's labels for single photos",
-    ),
+    _lcbm(["Table 13"], "table_13", "leads on CUB's own labels", "precision 62.75, Inclusion 75.76"),
 ]
 
 # %% ../../nbs/papers/09_items.ipynb #6a9d4ca3

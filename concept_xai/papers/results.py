@@ -11,7 +11,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ import numpy as np
 
 from .. import __version__
 from ..auditing.measures import METRICS
+from ..core.options import Options
 from ..data.tables import read_text
 from .context import Columns
 from ..utils.errors import InputError, first_line
@@ -40,9 +41,9 @@ def column_title(column: str) -> str:
 
 
 def format_result(value: float, column: str) -> str:
-    if kind := METRICS.get(column.partition(".")[0]):
+    if kind := METRICS.get(name := column.partition(".")[0]):
         return f"{value:.1f}" if kind.share else f"{value:.3f}"
-    if column.endswith("%"):
+    if name.endswith("%"):
         return f"{value:.1f}"
     return f"{value:,.0f}" if value % 1 == 0 else f"{value:.3g}"
 
@@ -66,6 +67,11 @@ class Result:
     audits: Sequence[Any] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
     hardware: str = ""
+
+    @property
+    def real(self) -> bool:
+        "Whether it is from real photos. Only such a result is stored and has a verdict."
+        return self.scale in ("sample", "paper")
 
     @property
     def caption(self) -> str:
@@ -95,7 +101,7 @@ class Result:
     def leads(self, row: str, column: str, baselines: Iterable[str] = (), within: float = 0) -> ClaimCheck:
         "Whether a row is better than all `baselines`, by default the others, or at most `within` behind the best."
         sign = -1 if column in METRICS and METRICS[column].better == "lower" else 1
-        others = [name for name in baselines or self.rows if name != row and column in self.rows[name]] or [row]
+        others = [name for name in baselines or self.rows if name != row and column in self.rows.get(name, ())] or [row]
         best = max(others, key=lambda name: sign * self.mean(name, column))
         return self.exceeds(row, column, math.nan if best == row else self.mean(best, column), best, -within, sign)
 
@@ -135,8 +141,8 @@ def read_result(path: Path) -> Result:
 
 
 def stored_results(home: Path, notebook: str) -> list[Result]:
-    "Those of the samples, and then those of the whole data sets."
-    patterns = (result_path(Path(), scale, notebook, "*").as_posix() for scale in ("sample", "paper"))
+    "Those of the whole data sets, and then those of the samples."
+    patterns = (result_path(Path(), scale, notebook, "*").as_posix() for scale in ("paper", "sample"))
     return [
         read_result(path) for pattern in patterns for path in sorted(home.glob(pattern), key=lambda path: path.stem)
     ]
@@ -159,9 +165,33 @@ def _grouped(notes: Sequence[str]) -> list[str]:
     return [f"{'; '.join(some)}: {text}" if any(some) else text for text, some in titles.items()]
 
 
-def _departures(result: Result) -> Iterator[str]:
-    methods = {fit["method"]: fit["departures"] for fit in result.fits.values()}
-    return (f"How `{name}` departs from its paper: {'; '.join(some)}." for name, some in methods.items() if some)
+_UNPRINTED = {spec.name for spec in fields(Options)} - {"epochs", "batch_size", "learning_rate", "validation"}
+
+
+def _settings(fit: Mapping[str, Any]) -> list[str]:
+    "The schedule, and the options that are the method's own."
+    used = {"clip_model", "crop_size"} if fit["teacher"] == "clip" or fit["method"] == "labo" else set()
+    shown = {name: value for name, value in fit["options"].items() if name not in _UNPRINTED - used and value != ""}
+    return [f"{name}={value}" for name, value in shown.items()]
+
+
+def _models(result: Result) -> Iterator[str]:
+    "A line for each model. A further one of the same method lists only what differs from the first."
+    first: dict[str, str] = {}
+    for name, fit in result.fits.items():
+        like = first.setdefault(fit["method"], name)
+        backbone = "CLIP" if fit["method"] == "labo" else f"`{fit['backbone']}`"
+        taught = f", with the teacher `{fit['teacher']}`" * bool(fit["teacher"])
+        line = f"*{name}* is `{fit['method']}` on {backbone}, {'fine-tuned' if fit['finetune'] else 'frozen'}{taught}."
+        settings, departures = _settings(fit), fit["departures"]
+        if like != name:
+            settings = [each for each in settings if each not in _settings(result.fits[like])]
+            line += f" Its other settings are those of *{like}*" + f", except `{' '.join(settings)}`" * bool(settings)
+        else:
+            line += f" Its settings are `{' '.join(settings)}`"
+        if like != name and departures == result.fits[like]["departures"]:
+            departures = []
+        yield f"{line}." + f" Departures from the paper: {'; '.join(departures)}." * bool(departures)
 
 
 def result_markdown(result: Result) -> str:
@@ -174,7 +204,8 @@ def result_markdown(result: Result) -> str:
     ]
     marks = {True: "held", False: "**failed**", None: "not judged"}
     lines = [f"{check.text}: {marks[check.held]}." for check in result.checks]
-    lines += [*_grouped(result.notes), *_departures(result)]
-    if result.scale in ("generated", "mock"):
-        lines.append("Generated data tries the code. It says nothing of the paper's claim.")
-    return "\n\n".join(filter(None, [*parts, "\n".join(f"- {line}" for line in lines)])) + "\n"
+    lines += _grouped(result.notes)
+    if not result.real:
+        parts[0] += " This only tries the code, and gives no verdict on the paper's claim."
+    lists = ["\n".join(f"- {line}" for line in some) for some in (lines, _models(result))]
+    return "\n\n".join(filter(None, [*parts, lists[0], "The models:" * bool(result.fits), lists[1]])) + "\n"

@@ -47,10 +47,16 @@ def names_only(data):
 @pytest.mark.parametrize("method", ["cbm", "lf-cbm", "vlg-cbm", "pcbm"])
 def test_clip_can_teach_from_the_names_alone(method, birds):
     extra = {"pcbm": {"source": "examples"}, "lf-cbm": {"cutoff": 0, "least_similarity": 0}}.get(method, {})
-    model = quick(names_only(example_birds(clicks=False)), method, "clip", epochs=5, **extra)
+    # In a whole photo, the tiny CLIP can tell the colours of the two largest parts.
+    names = ["red breast", "yellow breast", "white breast", "blue wing", "green wing", "black wing"]
+    birds = replace(birds, concepts=tuple(concept for concept in birds.concepts if concept.name in names))
+    model = quick(
+        names_only(replace(example_birds(clicks=False), concepts=birds.concepts)), method, "clip", epochs=5, **extra
+    )
     test = birds.split("test")
     scores, truth = model.explain([sample.path for sample in test]).scores, birds.truth(test)
-    assert model.provenance.teacher == "clip" and roc_auc_score(truth, scores) > 0.54  # chance is 0.5
+    control = roc_auc_score(truth, scores.roll(3, dims=1))  # each concept with a score of the other part
+    assert model.provenance.teacher == "clip" and roc_auc_score(truth, scores) > max(control, 0.5) + 0.15
 
 
 @pytest.mark.parametrize("method", LEARNERS)
@@ -175,14 +181,17 @@ def published(bird_folder):
     return replace(data, samples=data.samples[::-1])
 
 
-def test_published_annotations_reach_their_own_photos(published):
+def test_published_annotations_reach_their_own_photos(published, birds):
     photos = published.split("train")
     found = read_detections(Path("birds_train"), published, photos, confidence=0.15)
     for sample, truth in zip(photos, published.truth(photos), strict=True):
         assert [concept for concept, _ in found[sample.name]] == truth.nonzero()[:, 0].tolist()
     model = quick(names_only(published), "vlg-cbm", detections="birds_train", clip_model="nowhere", epochs=60)
     assert model.provenance.teacher == ""
-    assert evaluate(model, published).accuracy > 40  # guessing gets 5 of these 12 photos once in 500 tries
+    test = birds.split("test")
+    scores, truth = model.explain([sample.path for sample in test]).scores, birds.truth(test)
+    assert roc_auc_score(truth, scores) > max(roc_auc_score(truth, scores.roll(13, dims=1)), 0.5) + 0.2
+    assert evaluate(model, birds).accuracy > 100 / len(birds.classes) + 50
 
 
 def test_published_annotations_may_leave_out_greyscale_photos(published):

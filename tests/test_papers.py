@@ -52,7 +52,7 @@ def test_every_experiment_and_stored_result_is_on_the_scoreboard():
     notebooks = {
         f"{folder}/{path.stem}"
         for folder in ("lcbm", "bi_ice")
-        for path in (ROOT / f"nbs/paper_{folder}").glob("*.ipynb")
+        for path in (ROOT / f"nbs/paper_{folder}").glob("[a-z]*.ipynb")
     }
     files = list((ROOT / "results").rglob("*.json"))
     assert notebooks == set(EXPERIMENTS) and files

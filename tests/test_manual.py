@@ -1,5 +1,6 @@
 """The manual's commands and links are real."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -10,6 +11,7 @@ from concept_xai.cli.parser import _parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+LINK = re.compile(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)")
 
 
 def test_every_command_parses():
@@ -21,11 +23,32 @@ def test_every_command_parses():
         _parser().parse_args(shlex.split(command, comments=True)[1:])
 
 
+def leads_somewhere(page, name, anchor):
+    target = page.parent / name if name else page
+    if not (anchor and target.exists()):
+        return target.exists()
+    titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+    return anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
-    for name, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")):
-        target = page.parent / name if name else page
-        assert target.exists(), name
-        if anchor:
-            titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], anchor
+    assert not [link for link in LINK.findall(page.read_text(encoding="utf-8")) if not leads_somewhere(page, *link)]
+
+
+def test_the_notebooks_links_into_the_manual_lead_somewhere():
+    links = [
+        (notebook, name, anchor)
+        for notebook in sorted(ROOT.glob("nbs/**/*.ipynb"))
+        if ".ipynb_checkpoints" not in notebook.parts
+        for cell in json.loads(notebook.read_text(encoding="utf-8"))["cells"]
+        if cell["cell_type"] == "markdown"
+        for name, anchor in LINK.findall("".join(cell["source"]))
+        if "docs/" in name
+    ]
+    assert links and not [link for link in links if not leads_somewhere(*link)]
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\((docs/\w+\.md)\)", PAGES[0].read_text(encoding="utf-8"), re.MULTILINE)
+    assert sorted(ROOT / name for name in listed) == PAGES[1:]

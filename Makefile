@@ -4,7 +4,7 @@ BIN := $(CURDIR)/$(VENV)/bin
 INSTALLED := $(VENV)/.installed
 READY := $(VENV)/.ready
 
-.PHONY: demo test test-code test-notebooks test-browser figure rehearsal gpu-check pictures lab lint in-sync edit notebook
+.PHONY: demo test test-code test-notebooks test-browser figure rehearsal gpu-check docs pictures lab lint in-sync edit notebook
 
 demo: $(INSTALLED)
 	$(BIN)/concept-xai demo --overwrite
@@ -39,6 +39,11 @@ rehearsal: $(READY)
 # With REHEARSE=1 the CPU stands in for the GPU.
 gpu-check: $(READY)
 	$(BIN)/python benchmarks/gpu_check.py $(if $(REHEARSE),--rehearse)
+
+docs: $(READY)
+	@quarto --version >/dev/null 2>&1 || \
+	{ echo "The site needs Quarto. Install it from quarto.org, or from conda-forge and activate that environment."; exit 1; }
+	$(BIN)/python docs/build_site.py
 
 pictures: $(READY)
 	$(BIN)/python docs/pictures.py

@@ -75,7 +75,9 @@ def prepare_notebook(path: Path) -> None:
 def prepare_page(path: Path) -> None:
     """Make the first heading of a Markdown page its title. A table of results has none, and goes by its file's name."""
     text = path.read_text(encoding="utf-8")
-    title, _, body = text[2:].partition("\n") if text.startswith("# ") else (f"{path.parent.name}/{path.stem}", "", text)
+    title, _, body = (
+        text[2:].partition("\n") if text.startswith("# ") else (f"{path.parent.name}/{path.stem}", "", text)
+    )
     path.write_text(f"---\ntitle: {json.dumps(title)}\n---\n\n{body}", encoding="utf-8")
 
 

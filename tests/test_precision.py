@@ -1,4 +1,4 @@
-"""The shortcuts of a frozen backbone: bfloat16, reduced JPEGs, and the cache in `explain`."""
+"""The inference settings of a frozen backbone: bfloat16, reduced JPEGs, and the cache in `explain`."""
 
 import json
 import os
@@ -18,6 +18,7 @@ from concept_xai.backbones import precision
 from concept_xai.backbones.backbone import Backbone
 from concept_xai.backbones.features import cached_features, live_features
 from concept_xai.backbones.sources import load_backbone
+from concept_xai.comparison.result_cache import ResultCache
 from concept_xai.teachers.clip import Clip, ClipTeacher
 from concept_xai.teachers.dense_clip import DenseClip
 from concept_xai.teachers.tiny_clip import tiny_clip
@@ -62,9 +63,9 @@ def test_auto_leaves_a_small_network_and_a_users_own_in_single_precision(monkeyp
     monkeypatch.setattr(precision, "has_bfloat16", lambda _: True)
     for backbone in (load_backbone("tiny-birds"), load_backbone(nn.Conv2d(3, 400, 32, 32))):
         backbone.precision = "auto"
-        assert not backbone.shortcuts.bfloat16
+        assert not backbone.inference.bfloat16
         backbone.precision = "bf16"
-        assert backbone.shortcuts.bfloat16
+        assert backbone.inference.bfloat16
 
 
 def test_a_fit_in_bfloat16_is_near_the_exact_one_and_its_sums_are_exact(fast, small, passes, command):
@@ -87,7 +88,7 @@ def test_a_fit_in_bfloat16_is_near_the_exact_one_and_its_sums_are_exact(fast, sm
     assert passes[-1][1] == torch.float32
 
 
-def test_an_older_run_takes_no_shortcut_unless_it_is_asked_to(fast, command, tmp_path):
+def test_an_older_run_stays_in_fp32_unless_another_precision_is_asked_for(fast, command, tmp_path):
     run, photo = STORED / "format-4-gates/focused", STORED / "bird.png"
 
     def logit(*flags):
@@ -96,7 +97,7 @@ def test_an_older_run_takes_no_shortcut_unless_it_is_asked_to(fast, command, tmp
 
     assert logit() == logit("--precision", "fp32") != logit("--precision", "auto") == logit("--precision", "bf16")
     cx.load(run).save(tmp_path / "again")
-    assert cx.load(tmp_path / "again").backbone.shortcuts == precision.Shortcuts()
+    assert cx.load(tmp_path / "again").backbone.inference == precision.InferenceSettings()
     with pytest.raises(cx.InputError, match="auto, fp32, bf16"):
         cx.load(run, precision="fp16")
 
@@ -139,6 +140,10 @@ def test_a_comparison_goes_on_in_the_precision_in_which_it_began(fast, small, pa
 
     assert compare("exact", backbone_precision="fp32") == compare("exact") == 1
     assert compare("exact", backbone_precision="auto") == 2 and torch.bfloat16 in {kind for _, kind in passes}
+    Path("damaged/fits").mkdir(parents=True)
+    Path("damaged/fits/cut.json").write_text('{"settings": {"inferen')
+    compare("damaged")
+    assert not ResultCache(Path("damaged/fits")).is_full_precision()
 
 
 @pytest.mark.parametrize("orientation", [1, 6])

@@ -272,7 +272,7 @@ def _describe(model: Explainer) -> str:
     if not isinstance(model, Model):
         return "a model from elsewhere"
     method = f"{model.method} on {model.backbone.origin.label}" + ", fine-tuned" * model.provenance.finetuned
-    method += ", in bfloat16" * model.backbone.shortcuts.bfloat16
+    method += ", in bfloat16" * model.backbone.inference.bfloat16
     return f"the run {model.run_name} ({method})" if model.run_name else f"the method {method}"
 
 

@@ -84,7 +84,7 @@ class ImageEditor:
 
     def view(self, row: int) -> Image.Image:
         photo = self.eval_set.photos[row]
-        min_side = self.model.backbone.shortcuts.min_side if isinstance(self.model, Model) else 0
+        min_side = self.model.backbone.inference.min_side if isinstance(self.model, Model) else 0
         image = decode_photo(photo.path, min_side).image
         return replace(photo.frame.scaled(self.size), photo_size=image.size).view(image)
 

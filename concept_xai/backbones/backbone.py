@@ -19,7 +19,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from .colours import colour_histograms
-from .precision import Shortcuts, choose_shortcuts
+from .precision import InferenceSettings, choose_inference
 from ..data.geometry import Cells, Geometry
 from ..data.images import to_pixels
 from ..utils.errors import InputError, first_line
@@ -201,17 +201,14 @@ class Backbone(nn.Module):
     def read_frozen(self, pixels: Tensor) -> Features:
         "The features without colours, computed in this backbone's `precision` and returned in single precision."
         normalised = self.view.normalise(pixels.to(self.device))
-        with (shortcuts := self.shortcuts).autocast(self.device):
-            pieces = [self.read(some) for some in normalised.split(shortcuts.batch_size(normalised))]
+        with (settings := self.inference).autocast(self.device):
+            pieces = [self.read(some) for some in normalised.split(settings.batch_size(normalised))]
         return Features(*(torch.cat(each).float() for each in zip(*pieces, strict=True)))
 
     @property
-    def shortcuts(self) -> Shortcuts:
-        network, size = (
-            None if self.origin.library == "own" else self.network,
-            max(self.view.size, self.view.height or 0),
-        )
-        return choose_shortcuts(self.precision, network, self.device, size)
+    def inference(self) -> InferenceSettings:
+        network = None if self.origin.library == "own" else self.network
+        return choose_inference(self.precision, network, self.device, max(self.view.size, self.view.height or 0))
 
     def with_colours(self, features: Features, pixels: Tensor) -> Features:
         "The `features` of `pixels`, with their colours if a model has asked for those."

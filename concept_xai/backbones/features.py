@@ -70,7 +70,7 @@ class PhotoReader(NamedTuple):
 
 
 def view_reader(backbone: Backbone) -> PhotoReader:
-    return PhotoReader(backbone.view, backbone.shortcuts.min_side)
+    return PhotoReader(backbone.view, backbone.inference.min_side)
 
 
 def check_unchanged(samples: Iterable[Sample]) -> None:
@@ -231,7 +231,7 @@ def features_from_rows(backbone: Backbone, arrays: Iterable[Tensor]) -> Features
 def feature_cache(backbone: Backbone) -> PhotoCache:
     "That of its features, with that of the colours beside it if it adds them."
     return PhotoCache(
-        backbone.shortcuts.cache_key(backbone_key(backbone)),
+        backbone.inference.cache_key(backbone_key(backbone)),
         (1 + math.prod(grid_shape(backbone.cells)), backbone.width),
         lambda views: feature_rows(_run(backbone, views)),
         view_reader(backbone),

@@ -42,7 +42,7 @@ def _open(photo: Photo, view: View, min_side: int, cache: PhotoCache | None) -> 
 
 
 def _features(backbone: Backbone, opened: Sequence[_OpenedPhoto], pixels: Tensor) -> Features:
-    if not backbone.shortcuts.uses_cache:
+    if not backbone.inference.uses_cache:
         return backbone.read_frozen(pixels)
     rows, largest = [each.cached for each in opened], torch.finfo(torch.half).max
     if missing := [index for index, own in enumerate(rows) if own is None]:
@@ -71,14 +71,14 @@ def stream_features(
 
     def attempt(photo: Photo) -> _OpenedPhoto | str:
         try:
-            return _open(photo, backbone.view, shortcuts.min_side, cache)
+            return _open(photo, backbone.view, inference.min_side, cache)
         except UnreadablePhotoError as error:
             if faults is None:
                 raise
             return error.fault
 
-    shortcuts, are_files = backbone.shortcuts, all(isinstance(photo, str | os.PathLike) for photo in photos)
-    cache = feature_cache(backbone) if shortcuts.uses_cache and are_files and len(photos) > _FEW else None
+    inference, are_files = backbone.inference, all(isinstance(photo, str | os.PathLike) for photo in photos)
+    cache = feature_cache(backbone) if inference.uses_cache and are_files and len(photos) > _FEW else None
     # Two threads must not load one PIL image.
     opened = prefetch(attempt, photos, ahead=2 * _BATCH_SIZE) if are_files else map(attempt, photos)
     for batch in progress(batches(photos, _BATCH_SIZE), "Explaining"):

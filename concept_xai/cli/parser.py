@@ -65,7 +65,7 @@ def _device_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--precision",
         choices=("auto", "fp32", "bf16"),
-        help=f"of the backbone: auto is the fastest that the device has, and fp32 takes no shortcut (default: {usual})",
+        help=f"of the backbone: auto is the fastest here, and fp32 also decodes JPEGs in full (default: {usual})",
     )
 
 

@@ -56,7 +56,7 @@ class PredictionTable:
         self.path, self._mode, backbone = path.resolve(), "w", model.backbone
         self.journal = self.path.with_name(f"{self.path.name}.unfinished")
         settings = repr(
-            (model.method, model.options, model.classes, model.vocabulary, backbone.view, backbone.shortcuts)
+            (model.method, model.options, model.classes, model.vocabulary, backbone.view, backbone.inference)
         )
         self._header_key = digest_of(_JOURNAL_FORMAT, __version__, settings, weights_digest(model))
 

@@ -207,7 +207,7 @@ def compare(
     folder = None if out is None else _check_folder(out, data)
     cache, rows = ResultCache(folder and folder / "fits", overwrite), []
     is_given = any(key.endswith("backbone_precision") for spec in specs for key in spec.given)
-    precision = "fp32" * (cache.took_no_shortcuts() and not is_given)  # a comparison goes on as it began
+    precision = "fp32" * (cache.is_full_precision() and not is_given)  # a comparison goes on as it began
     runner = _Runner(
         data,
         teacher,

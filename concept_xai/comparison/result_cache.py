@@ -21,6 +21,7 @@ from ..utils.files import write_text
 # %% ../../nbs/comparison/02_result_cache.ipynb #cc12cf80
 FIT_FORMAT = 2
 FitMetrics = dict[str, Any]  # numbers or tables, and by test photo the "outcomes", which format 1 lacks
+_DAMAGED = (OSError, ValueError, KeyError, TypeError, AttributeError)  # what reading a damaged file raises
 
 
 def _read(path: Path) -> FitMetrics:
@@ -51,16 +52,19 @@ class ResultCache:
         if self.folder is None:
             return compute()
         if not self.overwrite and settings["method"]["code"] is not None:
-            with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            with suppress(*_DAMAGED):
                 metrics, self.reused = _read(self._path(settings, ".json")), self.reused + 1
                 return metrics
         _write(self._path(settings, ".json"), settings, metrics := compute())
         return metrics
 
-    def took_no_shortcuts(self) -> bool:
+    def is_full_precision(self) -> bool:
         "Whether it holds fits that it will reuse, and all of them are in single precision on fully decoded photos."
-        fits = list(self.folder.glob("*.json")) if self.folder and not self.overwrite else []
-        return bool(fits) and not any(b'"shortcuts": [' in fit.read_bytes() for fit in fits)
+        fits = []
+        for path in self.folder.glob("*.json") if self.folder and not self.overwrite else ():
+            with suppress(*_DAMAGED):
+                fits.append(dict(json.loads(path.read_bytes())["settings"]))
+        return bool(fits) and not any("inference" in settings for settings in fits)
 
     def run(self, settings: dict[str, Any], fit: Callable[[Path], Model[Any]]) -> Path:
         "The folder of the run for `settings`. If it is missing, `fit` trains it, given a folder for checkpoints."

@@ -109,7 +109,7 @@ def _crop_cache(clip: Clip, crop_size: int) -> PhotoCache:
     view, weights, device = clip.view, weights_digest(clip.model.visual), clip.backbone.device
     cut = partial(cut_crops_on, device) if device.type == "cuda" else cut_crops
     key = digest_of("clip crops", 2, weights, clip.design, view.cache_key(), crop_size)
-    return PhotoCache(clip.backbone.shortcuts.cache_key(key), (_CELLS, _CELLS, clip.backbone.width), embed_crops)
+    return PhotoCache(clip.backbone.inference.cache_key(key), (_CELLS, _CELLS, clip.backbone.width), embed_crops)
 
 # %% ../../nbs/teachers/03_clip.ipynb #788609cf
 def clip_prompts(data: Dataset, subject: str) -> list[str]:

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from ..backbones.backbone import View, covered_view, weights_digest
 from ..backbones.features import PhotoCache, PhotoReader
 from ..backbones.libraries import download_errors, fetch_clip, fetch_transformers_clip
-from ..backbones.precision import Shortcuts, choose_shortcuts
+from ..backbones.precision import InferenceSettings, choose_inference
 from ..backbones.sources import is_clip_source
 from ..data.dataset import Sample
 from ..data.images import to_pixels
@@ -121,8 +121,8 @@ class DenseClip:
         self.view, self.aspect = replace(self.view, whole=whole), aspect
 
     @property
-    def shortcuts(self) -> Shortcuts:
-        return choose_shortcuts(self.precision, self._towers.image_tower, self.device, self.view.size)
+    def inference(self) -> InferenceSettings:
+        return choose_inference(self.precision, self._towers.image_tower, self.device, self.view.size)
 
     @torch.no_grad()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
@@ -137,8 +137,8 @@ class DenseClip:
         "Unit vectors (photos, cells, cells, width), on the CPU and in half precision."
         tower, stretch = self._towers.image_tower, {} if self.aspect == 1 else {"aspect": self.aspect}
         key = digest_of("dense clip", 1, weights_digest(tower), repr(tower), self.view.cache_key() | stretch)
-        reader = PhotoReader(min_side=self.shortcuts.min_side)
-        cache = PhotoCache(self.shortcuts.cache_key(key), (self.cells, self.cells, self.width), self._compute, reader)
+        reader = PhotoReader(min_side=self.inference.min_side)
+        cache = PhotoCache(self.inference.cache_key(key), (self.cells, self.cells, self.width), self._compute, reader)
         cache.fill(samples, "Looking for the names", 8, "Lower --set names_photos=N, or click the parts on 20 photos.")
         return cache.read(samples)
 
@@ -146,7 +146,7 @@ class DenseClip:
         views = (replace(self.view.geometry(photo.size), aspect=self.aspect).view(photo) for photo in photos)
         pixels, count = self.view.normalise(to_pixels(views).to(self.device)), self.tiles
         tiles = pixels.unflatten(3, (count, -1)).unflatten(2, (count, -1)).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
-        with self.shortcuts.autocast(self.device):
+        with self.inference.autocast(self.device):
             patches = self._towers.patches(tiles)  # (photos * tiles * tiles, patches, width)
         patches = F.normalize(patches.float(), dim=-1)
         by_tile = patches.reshape(len(pixels), count, count, self.cells // count, self.cells // count, self.width)

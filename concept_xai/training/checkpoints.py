@@ -81,7 +81,7 @@ def bind_checkpoints(describe: Callable[[], dict[str, Any]]) -> None:
         return
     store.settings = now = {"checkpoint format": CHECKPOINT_FORMAT, **json.loads(json.dumps(describe()))}
     now["options"].pop("backbone_precision", None)  # it follows the device, and the fit may go on elsewhere
-    now.pop("shortcuts", None)
+    now.pop("inference", None)
     records = [file for file in store.files() if file.suffix == ".json"]
     if records and not store.resume:
         log.warning(f"Starting over, although {store.folder} holds an unfinished fit. --resume would go on with it.")

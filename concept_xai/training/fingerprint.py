@@ -137,13 +137,13 @@ def plan_settings(plan: FitPlan) -> dict[str, Any]:
     }
 
 # %% ../../nbs/training/05_fingerprint.ipynb #9d4579bf
-def _shortcuts_taken(plan: FitPlan, networks: Networks) -> dict[str, list[str]]:
-    "There is no key where none is taken, so that fits from before there were any are still found."
-    taken = [network.shortcuts for network in networks.readers()]
-    readers = [PhotoReader(min_side=each.min_side) for each in taken]
+def _inference_used(plan: FitPlan, networks: Networks) -> dict[str, list[str]]:
+    "A fit in single precision on fully decoded photos gets no key, so that those that 0.6.0 stored are still found."
+    used = [network.inference for network in networks.readers()]
+    readers = [PhotoReader(min_side=each.min_side) for each in used]
     reduced = any(reader.may_reduce(sample) for reader in readers for sample in plan.data.samples)
-    names = true_keys({"bfloat16": any(each.bfloat16 for each in taken), "reduced photos": reduced})
-    return {"shortcuts": list(names)} if names else {}
+    names = true_keys({"bfloat16": any(each.bfloat16 for each in used), "reduced photos": reduced})
+    return {"inference": list(names)} if names else {}
 
 
 def fit_settings(plan: FitPlan, networks: Networks) -> dict[str, Any]:
@@ -153,7 +153,7 @@ def fit_settings(plan: FitPlan, networks: Networks) -> dict[str, Any]:
         settings["options"]["backbone_precision"] = "bf16"
     return (
         settings
-        | _shortcuts_taken(plan, networks)
+        | _inference_used(plan, networks)
         | {
             "device": backbone.device.type,
             "backbone": backbone_key(backbone),

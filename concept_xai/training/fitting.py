@@ -47,7 +47,7 @@ def train_once(plan: FitPlan, train_data: TrainingData, backbone: Backbone, stop
     history = train(model, train_data, stop)
     trained_on, validated_on = (sorted({s.digest for s in photos}) for photos in (train_data.training, plan.validation))
     model.provenance = Provenance(plan.teacher, plan.seed, plan.finetune, trained_on, validated_on, history)
-    model.provenance.precision = "bf16" if backbone.shortcuts.bfloat16 else "fp32"
+    model.provenance.precision = "bf16" if backbone.inference.bfloat16 else "fp32"
     return model
 
 

@@ -155,7 +155,7 @@ def log_view(plan: FitPlan, backbone: Backbone) -> None:
         )
     else:
         log.info(f"It sees all of each photo, {size}.")
-    if backbone.shortcuts.bfloat16:
+    if backbone.inference.bfloat16:
         log.info("The backbone runs in bfloat16; --precision fp32 turns that off.")
 
 

@@ -3,6 +3,7 @@ VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 INSTALLED := $(VENV)/.installed
 READY := $(VENV)/.ready
+COPY := scratch/test-notebooks
 
 .PHONY: demo test test-code test-notebooks test-browser figure rehearsal gpu-check docs pictures lab lint in-sync edit notebook
 
@@ -19,9 +20,15 @@ test-code: $(READY)
 test-browser: $(READY)
 	$(BIN)/pytest tests/browser
 
+# In a copy, since another machine draws other pixels. It starts without figures/, and must draw every file of it.
 # In a worker, because the main process would spend minutes closing its IPython shells at exit.
 test-notebooks: $(READY)
-	$(BIN)/nbdev_test --n_workers 1
+	rm -rf $(COPY) && mkdir -p $(COPY)
+	cp -R nbs results benchmarks settings.ini $(COPY)
+	cd $(COPY) && $(BIN)/nbdev_test --n_workers 1
+	@names() { find figures -type f ! -path 'figures/photos/*' ! -name '.*' | sort; }; \
+	names >$(COPY)/expected.txt; cd $(COPY) && names | diff expected.txt - || \
+	{ echo "No notebook drew the files marked <, and figures/ lacks those marked >."; exit 1; }
 
 # make figure ITEM="LCBM Table 1" SCALE=sample DATA=samples [SETS=cub50]
 figure: export CONCEPT_XAI_SCALE := $(or $(SCALE),$(CONCEPT_XAI_SCALE))
@@ -41,7 +48,7 @@ gpu-check: $(READY)
 	$(BIN)/python benchmarks/gpu_check.py $(if $(REHEARSE),--rehearse)
 
 docs: $(READY)
-	@quarto --version >/dev/null 2>&1 || \
+	@quarto pandoc --version >/dev/null 2>&1 || \
 	{ echo "The site needs Quarto. Install it from quarto.org, or from conda-forge and activate that environment."; exit 1; }
 	$(BIN)/python docs/build_site.py
 

@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 import concept_xai as cx
-from concept_xai.backbones.backbone import weights_digest
+from concept_xai.backbones.backbone import Backbone, Origin, View, weights_digest
 from concept_xai.backbones.sources import is_clip_source, load_backbone, rebuild_backbone, stored_weights
 from concept_xai.teachers.dense_clip import DenseClip
 
@@ -121,6 +121,21 @@ def test_a_backbone_that_shuffles_its_tokens_is_refused(tmp_path):
     hf.ViTMAEModel(hf.ViTMAEConfig(**SMALL)).save_pretrained(tmp_path)
     with pytest.raises(cx.InputError, match="other features each time"):
         load_backbone(tmp_path)
+
+
+def test_a_backbone_with_one_changing_feature_is_refused_although_its_signature_stays():
+    class Drifting(nn.Conv2d):
+        calls = 0
+
+        def forward(self, pixels):
+            grid, self.calls = super().forward(pixels), self.calls + 1
+            grid[:, 1, 0, 0] += self.calls
+            return grid
+
+    backbone = Backbone(Drifting(3, 10, 8, 8), View(64), Origin("drifting", "own", {}))
+    assert backbone.signature() == backbone.initial_signature
+    with pytest.raises(cx.InputError, match="other features each time"):
+        load_backbone(Drifting(3, 10, 8, 8), size=64)
 
 
 @pytest.mark.parametrize(

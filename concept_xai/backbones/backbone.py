@@ -191,7 +191,7 @@ class Backbone(nn.Module):
             raise
         except (RuntimeError, AssertionError, ValueError, TypeError, AttributeError) as error:
             raise InputError(f"{problem}: {first_line(error)}. Try another size or backbone.") from error
-        self.initial_signature = _some_values(grid)
+        self._initial_grid, self.initial_signature = grid, _some_values(grid)
         _, rows, columns, self.width = grid.shape
         self.cells: Cells = rows if rows == columns else (rows, columns)
 
@@ -231,6 +231,10 @@ class Backbone(nn.Module):
     def signature(self) -> list[float]:
         "About 64 of the features of the test pattern."
         return _some_values(self._read_pattern())
+
+    def is_repeatable(self) -> bool:
+        "Whether the test pattern gives the whole grid that it gave at first."
+        return torch.allclose(self._initial_grid.cpu(), self._read_pattern().cpu(), rtol=1e-3, atol=1e-3)
 
     @torch.no_grad()
     def _read_pattern(self) -> Tensor:

@@ -14,7 +14,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from huggingface_hub.errors import EntryNotFoundError
 from torch import nn
 
@@ -105,7 +104,7 @@ def _from_module(module: nn.Module, size: int | None) -> Backbone:
 
 def _repeatable(backbone: Backbone) -> Backbone:
     "A masked autoencoder, for one, shuffles its tokens."
-    if not np.allclose(backbone.initial_signature, backbone.signature(), rtol=1e-3, atol=1e-3):
+    if not backbone.is_repeatable():
         raise InputError(f"The backbone {backbone.origin.name} gives other features each time it runs. Choose another.")
     return backbone
 

@@ -21,7 +21,7 @@ format:
   html:
     # Markdown as GitHub and JupyterLab read it.
     from: markdown+gfm_auto_identifiers+lists_without_preceding_blankline-citations-smart
-    # The browser sets MathML itself, so the site needs no network.
+    # The browser sets MathML itself, so formulas need no network.
     html-math-method: mathml
     toc: true
     fontsize: 15px

@@ -64,10 +64,11 @@ def pages_and_sidebar() -> dict[str, object]:
 def prepare_notebook(path: Path) -> None:
     """Give the title a cell of its own, since nbdev drops the rest of that cell, and show widgets as their pictures."""
     notebook = json.loads(path.read_bytes())
-    first, *rest = (cell for cell in notebook["cells"] if cell["source"])
-    title = {"cell_type": "markdown", "metadata": {}, "source": first["source"][:1]}
-    notebook["cells"] = [title, first | {"source": first["source"][1:]}, *rest]
-    for output in (output for cell in rest for output in cell.get("outputs", [])):
+    cells = notebook["cells"]
+    if first := next((cell for cell in cells if cell["cell_type"] == "markdown"), None):
+        cells.insert(0, {"cell_type": "markdown", "metadata": {}, "source": first["source"][:1]})
+        del first["source"][:1]
+    for output in (output for cell in cells for output in cell.get("outputs", [])):
         output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
     path.write_text(json.dumps(notebook), encoding="utf-8")
 

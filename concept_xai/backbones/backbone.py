@@ -19,7 +19,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from .colours import colour_histograms
-from .precision import Shortcuts, choose_shortcuts
+from .precision import InferenceSettings, choose_inference
 from ..data.geometry import Cells, Geometry
 from ..data.images import to_pixels
 from ..utils.errors import InputError, first_line
@@ -191,7 +191,7 @@ class Backbone(nn.Module):
             raise
         except (RuntimeError, AssertionError, ValueError, TypeError, AttributeError) as error:
             raise InputError(f"{problem}: {first_line(error)}. Try another size or backbone.") from error
-        self.initial_signature = _some_values(grid)
+        self._initial_grid, self.initial_signature = grid, _some_values(grid)
         _, rows, columns, self.width = grid.shape
         self.cells: Cells = rows if rows == columns else (rows, columns)
 
@@ -201,17 +201,14 @@ class Backbone(nn.Module):
     def read_frozen(self, pixels: Tensor) -> Features:
         "The features without colours, computed in this backbone's `precision` and returned in single precision."
         normalised = self.view.normalise(pixels.to(self.device))
-        with (shortcuts := self.shortcuts).autocast(self.device):
-            pieces = [self.read(some) for some in normalised.split(shortcuts.batch_size(normalised))]
+        with (settings := self.inference).autocast(self.device):
+            pieces = [self.read(some) for some in normalised.split(settings.batch_size(normalised))]
         return Features(*(torch.cat(each).float() for each in zip(*pieces, strict=True)))
 
     @property
-    def shortcuts(self) -> Shortcuts:
-        network, size = (
-            None if self.origin.library == "own" else self.network,
-            max(self.view.size, self.view.height or 0),
-        )
-        return choose_shortcuts(self.precision, network, self.device, size)
+    def inference(self) -> InferenceSettings:
+        network = None if self.origin.library == "own" else self.network
+        return choose_inference(self.precision, network, self.device, max(self.view.size, self.view.height or 0))
 
     def with_colours(self, features: Features, pixels: Tensor) -> Features:
         "The `features` of `pixels`, with their colours if a model has asked for those."
@@ -234,6 +231,10 @@ class Backbone(nn.Module):
     def signature(self) -> list[float]:
         "About 64 of the features of the test pattern."
         return _some_values(self._read_pattern())
+
+    def is_repeatable(self) -> bool:
+        "Whether the test pattern gives the whole grid that it gave at first."
+        return torch.allclose(self._initial_grid.cpu(), self._read_pattern().cpu(), rtol=1e-3, atol=1e-3)
 
     @torch.no_grad()
     def _read_pattern(self) -> Tensor:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from itertools import compress
 
 from ..core.explanation import Explanation
-from ..core.reasons import present_concepts, top_reasons, unseen_concepts
+from ..core.reasons import present_concepts, top_reasons, unseen_concepts, values_by_attribute
 
 # %% ../../nbs/views/08_summaries.ipynb #411a1fa3
 def _is_settled(explanation: Explanation, concept: int) -> bool:
@@ -89,28 +89,19 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return list(taken)
 
 
-def _values_by_attribute(explanation: Explanation) -> dict[str, list[int]]:
-    "The concepts of each attribute that has a choice of values."
-    values = dict[str, list[int]]()
-    for concept, attribute in enumerate(explanation.attributes):
-        if attribute:
-            values.setdefault(attribute, []).append(concept)
-    return {attribute: own for attribute, own in values.items() if len(own) > 1}
-
-
 def prediction_header(explanation: Explanation) -> list[str]:
     "The names of the columns of `prediction_rows`."
     reasons = (f"reason_{number + 1}" for number in range(_REASONS))
     findings = compress(explanation.concepts, explanation.findings)
     regions = (f"{name} ({figure})" for name in findings for figure in ("regions", "share of photo"))
     return _distinct(
-        [*PREDICTION_COLUMNS, *reasons, *_values_by_attribute(explanation), *regions, *explanation.concepts]
+        [*PREDICTION_COLUMNS, *reasons, *values_by_attribute(explanation), *regions, *explanation.concepts]
     )
 
 
 def prediction_rows(explanation: Explanation) -> Iterator[list[object]]:
     "A row for each image, with None in an empty cell."
-    attributes, concepts = _values_by_attribute(explanation), explanation.concepts
+    attributes, concepts = values_by_attribute(explanation), explanation.concepts
     for index, name in enumerate(explanation.images):
         one, row = explanation[index], list[object]([name])
         for cls in one.logits[0].argsort(descending=True, stable=True)[:2].tolist():

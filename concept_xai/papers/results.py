@@ -166,11 +166,15 @@ def _grouped(notes: Sequence[str]) -> list[str]:
 
 
 _UNPRINTED = {spec.name for spec in fields(Options)} - {"epochs", "batch_size", "learning_rate", "validation"}
+_TEACHER_OPTIONS = {
+    "clip": {"clip_model", "crop_size", "subject"},
+    "names": {"names_model", "click_backbone", "subject"},
+}
 
 
 def _settings(fit: Mapping[str, Any]) -> list[str]:
-    "The schedule, and the options that are the method's own."
-    used = {"clip_model", "crop_size"} if fit["teacher"] == "clip" or fit["method"] == "labo" else set()
+    "The schedule, and the options that are the method's own or its teacher's."
+    used = {"clip_model"} if fit["method"] == "labo" else _TEACHER_OPTIONS.get(fit["teacher"], set())
     shown = {name: value for name, value in fit["options"].items() if name not in _UNPRINTED - used and value != ""}
     return [f"{name}={value}" for name, value in shown.items()]
 

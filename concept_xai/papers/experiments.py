@@ -174,7 +174,7 @@ class Experiment:
             else:
                 trials += self._write(result, draw) + pictures
         files = []
-        for result in stored_results(home, self.notebook):
+        for result in sorted(stored_results(home, self.notebook), key=lambda result: result.scale != "paper"):
             if judge and list(judge(result)) != list(result.checks):
                 raise InputError(
                     f"The stored result of {self.notebook} on {result.data} was judged by other checks. Run it again."

@@ -92,7 +92,8 @@ class Result:
         "Whether a figure is more than `by` above `other` or, with a `sign` of -1, below it."
         if math.isnan((own := self.mean(row, column)) + other):
             return ClaimCheck(None, f"{column_title(column)} was not measured")
-        against = format_result(other, column) + f" for {name}" * bool(name) + f", with {-by:g} allowed" * (by < 0)
+        margin = f", with {-by:g} allowed" * (by < 0) + f", with a lead of {by:g} required" * (by > 0)
+        against = format_result(other, column) + f" for {name}" * bool(name) + margin
         return ClaimCheck(
             bool(sign * (own - other) > by),
             f"{column_title(column)}: {format_result(own, column)} for {row}, against {against}",
@@ -105,10 +106,12 @@ class Result:
         best = max(others, key=lambda name: sign * self.mean(name, column))
         return self.exceeds(row, column, math.nan if best == row else self.mean(best, column), best, -within, sign)
 
-    def beats(self, row: str, column: str, *controls: str) -> ClaimCheck:
-        "Whether a figure is above all of these controls."
+    def beats(self, row: str, column: str, *controls: str, by: float = 0) -> ClaimCheck:
+        "Whether a figure is more than `by` above all of these controls."
         best = max(controls, key=lambda control: self.mean(row, f"{column}.{control}"))
-        return self.exceeds(row, column, self.mean(row, f"{column}.{best}"), f"the control {best.replace('_', ' ')}")
+        return self.exceeds(
+            row, column, self.mean(row, f"{column}.{best}"), f"the control {best.replace('_', ' ')}", by
+        )
 
 # %% ../../nbs/papers/06_results.ipynb #a5cf894a
 def result_path(home: Path, scale: str, notebook: str, data: str) -> Path:
@@ -141,8 +144,8 @@ def read_result(path: Path) -> Result:
 
 
 def stored_results(home: Path, notebook: str) -> list[Result]:
-    "Those of the whole data sets, and then those of the samples."
-    patterns = (result_path(Path(), scale, notebook, "*").as_posix() for scale in ("paper", "sample"))
+    "Those of the samples, and then those of the whole data sets."
+    patterns = (result_path(Path(), scale, notebook, "*").as_posix() for scale in ("sample", "paper"))
     return [
         read_result(path) for pattern in patterns for path in sorted(home.glob(pattern), key=lambda path: path.stem)
     ]

@@ -33,9 +33,8 @@ paper scale.
 **The paper's numbers are at paper scale, and cannot be compared with ours on a sample.** There, a verdict says only
 whether the claim held among our own rows, with a frozen backbone and a short schedule. It compares means, so look at
 the table where they are close. On `cub50-clip`, CLIP teaches LCBM as in its paper, but on only 100 photos. On `cub50`,
-CUB's part points teach it, which the paper never does.
-Generated data gives no verdict. [The manual](../docs/papers.md) says how each scale is
-made.
+CUB's part points teach it, which the paper never does. Generated data gives no verdict.
+[The manual](../docs/papers.md) says how each scale is made.
 """
 
 

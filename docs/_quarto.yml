@@ -26,6 +26,8 @@ format:
     toc: true
     fontsize: 15px
     code-overflow: wrap
+    # A model's settings are one long span of code.
+    header-includes: "<style>main li code {white-space: pre-wrap !important}</style>"
     tbl-colwidths: false
     grid:
       sidebar-width: 300px

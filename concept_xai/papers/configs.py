@@ -11,6 +11,7 @@ __all__ = ['LCBM_SETS', 'LCBM_BASELINES', 'BIRD_SETS', 'SUPERCLASS_SETS', 'black
 from dataclasses import asdict, fields, replace
 
 from ..backbones.sources import DEFAULT_BACKBONE
+from ..core.model import true_keys
 from ..core.options import Options
 from ..methods.bi_ice_options import BiICEOptions
 from .context import ExperimentContext, FitConfig
@@ -39,7 +40,7 @@ def _frozen(context: ExperimentContext, real: str) -> str:
 
 
 def _epochs(context: ExperimentContext) -> int:
-    "Below the paper scale. An epoch of `cub50-clip` has only four steps."
+    "For the generated and sample scales. `cub50-clip` gets more, since an epoch there has only four steps."
     return 60 if context.name == "cub50-clip" else 15
 
 
@@ -109,14 +110,14 @@ def lcbm_and_baselines(context: ExperimentContext, with_labo: bool = True) -> li
         label_free, labo, vlg = label_free | {"cutoff": 0, "steps": 200}, labo | {"epochs": 15}, vlg | {"epochs": 15}
     elif context.name == "cub50-clip":
         labo, vlg = (options | {"epochs": _epochs(context)} for options in (labo, vlg))
-    untuned = ("no grid search",)
-    untrained = () if context.scale.name == "paper" else ("a backbone that was not fine-tuned on the data",)
+    no_search = ("no grid search",)
+    not_finetuned = () if context.scale.name == "paper" else ("a backbone that was not fine-tuned on the data",)
     if context.name in SOURCES and (files := SOURCES[context.name].path(context.scale.folder) / "detections").is_dir():
         vlg |= {"detections": str(files)}
     return [
-        FitConfig("LfCBM", "lf-cbm", backbone, label_free, "clip", judged=True, departures=untrained + untuned),
-        *[FitConfig("LaBo", "labo", _frozen(context, _RESNET), labo, judged=True, departures=untuned)] * with_labo,
-        FitConfig("VLG-CBM", "vlg-cbm", backbone, vlg, ours.teacher, judged=True, departures=untrained + untuned),
+        FitConfig("LfCBM", "lf-cbm", backbone, label_free, "clip", judged=True, departures=not_finetuned + no_search),
+        *[FitConfig("LaBo", "labo", _frozen(context, _RESNET), labo, judged=True, departures=no_search)] * with_labo,
+        FitConfig("VLG-CBM", "vlg-cbm", backbone, vlg, ours.teacher, judged=True, departures=not_finetuned + no_search),
         ours,
     ]
 
@@ -140,7 +141,7 @@ def bi_ice_config(
     settings: dict[str, object] = {"preset": preset, "validation": validation_share(context)}
     backbone, departures = _VIT[size], ["validated on held-out training photos"]
     if context.scale.name != "paper":
-        departures += [*[_FROZEN] * finetune, *["a smaller backbone"] * (size == "large")]
+        departures += true_keys({_FROZEN: finetune, "a smaller backbone": size == "large"})
         departures += ["standardised features", "a shorter schedule with a higher learning rate"]
         backbone, finetune = _frozen(context, _VIT["tiny" if size == "tiny" else "small"]), False
         small = {"width": 32, "learning_rate": 1e-2, "epochs": 10}

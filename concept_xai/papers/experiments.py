@@ -158,12 +158,12 @@ class Experiment:
         judge: _Judge | None = None,
         draw: _Draw | None = None,
     ) -> ExperimentOutput:
-        home, fresh, private, trials = self.scale.home, [], list[Path](), list[Path]()
+        home, measured, private, generated_files = self.scale.home, [], list[Path](), list[Path]()
         for context in self.contexts():
             with quiet(logging.ERROR if self.scale.name == "generated" else logging.NOTSET):
                 result = _result(self.notebook, context, measure(context))
             checks = list(judge(result)) if judge else []  # on any data, so that a rehearsal finds a fault in `judge`
-            fresh.append(result := replace(result, checks=checks if result.real else []))
+            measured.append(result := replace(result, checks=checks if result.real else []))
             folder, pictures = home / "figures" / ("photos" if result.real else ""), []
             for ending, figure in context.pictures.items():
                 path = folder / f"{self._stem(result)}{ending and '.'}{ending}.jpg"
@@ -172,7 +172,7 @@ class Experiment:
                 save_result(result, home)
                 private += pictures
             else:
-                trials += self._write(result, draw) + pictures
+                generated_files += self._write(result, draw) + pictures
         files = []
         for result in sorted(stored_results(home, self.notebook), key=lambda result: result.scale != "paper"):
             if judge and list(judge(result)) != list(result.checks):
@@ -180,7 +180,7 @@ class Experiment:
                     f"The stored result of {self.notebook} on {result.data} was judged by other checks. Run it again."
                 )
             files += self._write(result, draw)
-        return ExperimentOutput(files + trials, private, fresh)
+        return ExperimentOutput(files + generated_files, private, measured)
 
     def _write(self, result: Result, draw: _Draw | None) -> list[Path]:
         "Its table and any plot, as files in `figures/`."

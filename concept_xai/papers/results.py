@@ -191,13 +191,12 @@ def _models(result: Result) -> Iterator[str]:
         taught = f", with the teacher `{fit['teacher']}`" * bool(fit["teacher"])
         line = f"*{name}* is `{fit['method']}` on {backbone}, {'fine-tuned' if fit['finetune'] else 'frozen'}{taught}."
         settings, departures = _settings(fit), fit["departures"]
-        if like != name:
-            settings = [each for each in settings if each not in _settings(result.fits[like])]
-            line += f" Its other settings are those of *{like}*" + f", except `{' '.join(settings)}`" * bool(settings)
-        else:
+        if like == name:
             line += f" Its settings are `{' '.join(settings)}`"
-        if like != name and departures == result.fits[like]["departures"]:
-            departures = []
+        else:
+            changed = [each for each in settings if each not in _settings(result.fits[like])]
+            line += f" Its other settings are those of *{like}*" + f", except `{' '.join(changed)}`" * bool(changed)
+            departures = [] if departures == result.fits[like]["departures"] else departures
         yield f"{line}." + f" Departures from the paper: {'; '.join(departures)}." * bool(departures)
 
 

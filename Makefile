@@ -24,7 +24,7 @@ test-browser: $(READY)
 # In a worker, because the main process would spend minutes closing its IPython shells at exit.
 test-notebooks: $(READY)
 	rm -rf $(COPY) && mkdir -p $(COPY)
-	cp -R nbs results benchmarks settings.ini $(COPY)
+	cp -R nbs results benchmarks tests settings.ini $(COPY)
 	cd $(COPY) && $(BIN)/nbdev_test --n_workers 1
 	@names() { find figures -type f ! -path 'figures/photos/*' ! -name '.*' | sort; }; \
 	names >$(COPY)/expected.txt; cd $(COPY) && names | diff expected.txt - || \

@@ -4,12 +4,7 @@
 blocks in `docs/blocks.md` are the public interface. The other modules are there to be read, in `nbs/`, and may change.
 """
 
-import sys
-
 import lazy_loader
 
-from .utils.moved import MovedModuleFinder
-
-__version__ = "0.7.0"
+__version__ = "0.8.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-sys.meta_path.insert(0, MovedModuleFinder())

@@ -23,7 +23,6 @@ from .precision import InferenceSettings, choose_inference
 from ..data.geometry import Cells, Geometry
 from ..data.images import to_pixels
 from ..utils.errors import InputError, first_line
-from ..utils.moved import keeps_old_names
 
 # %% ../../nbs/backbones/01_backbone.ipynb #54f0e3c6
 class Features(NamedTuple):
@@ -169,7 +168,6 @@ def _some_values(grid: Tensor) -> list[float]:
     return grid.flatten()[:: grid.numel() // 64 + 1].tolist()
 
 
-@keeps_old_names
 class Backbone(nn.Module):
     "Turns pixels (batch, 3, height, width) from 0 to 1 into `Features`: a grid of `cells` with vectors of `width`."
 

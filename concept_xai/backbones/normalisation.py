@@ -11,10 +11,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from ..utils.moved import keeps_old_names
-
 # %% ../../nbs/backbones/02_normalisation.ipynb #a628b114
-@keeps_old_names
 class Standardise(nn.Module):
     "Brings each channel of (..., width) to mean 0 and deviation 1. It changes nothing until it is fitted."
 
@@ -40,7 +37,6 @@ class Standardise(nn.Module):
         return torch.addcmul(-self.mean / self.std, features, 1 / self.std)
 
 # %% ../../nbs/backbones/02_normalisation.ipynb #dbd6abe5
-@keeps_old_names
 class PCAProjection(nn.Module):
     "Turns tokens (..., width) into (..., kept). Until it is fitted, it keeps the first channels as they are."
 

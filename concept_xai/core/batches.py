@@ -23,7 +23,6 @@ from ..teachers.clip import Clip
 from ..utils.console import batches, progress
 from ..utils.distributed import is_single_process, map_sharded
 from ..utils.errors import InputError
-from ..utils.moved import keeps_old_names
 
 # %% ../../nbs/core/06_batches.ipynb #62ae539a
 class NoTeacher:
@@ -42,7 +41,6 @@ def _labels(truth: Tensor, pseudo_labelled: Tensor | None, teacher: Teacher, sam
     return found.to(truth).where(pseudo_labelled.to(truth.device), truth)
 
 
-@keeps_old_names
 @dataclass(frozen=True)
 class Batch:
     "One batch of training photos."
@@ -65,7 +63,6 @@ class Batch:
         return (self.sample_weight * F.cross_entropy(logits, self.classes, reduction="none")).mean()
 
 # %% ../../nbs/core/06_batches.ipynb #83562439
-@keeps_old_names
 @dataclass(frozen=True)
 class TrainingData:
     "The training and validation photos of one fit, with their features and the teacher."

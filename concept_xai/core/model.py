@@ -34,7 +34,6 @@ from ..data.tables import normalise_name
 from ..utils.console import batches, progress
 from ..utils.errors import InputError, suggest
 from ..utils.files import PathLike
-from ..utils.moved import alias_hooks, keeps_old_names
 
 # %% ../../nbs/core/07_model.ipynb #04af3313
 class TeacherChoice(NamedTuple):
@@ -123,7 +122,6 @@ def eval_mode(model: nn.Module) -> Iterator[None]:
 _Options = TypeVar("_Options", bound=Options)
 
 
-@keeps_old_names
 class Model(nn.Module, ABC, Generic[_Options]):
     "A classifier that explains itself. Calling it maps views (batch, 3, height, width), from 0 to 1, to class logits."
 
@@ -153,7 +151,6 @@ class Model(nn.Module, ABC, Generic[_Options]):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls._defined_at = time.time()
-        alias_hooks(keeps_old_names(cls) if cls.__module__.startswith("concept_xai.") else cls)
 
     @classmethod
     def default_options(cls, data: Dataset, choice: TeacherChoice, given: Set[str]) -> dict[str, object]:
@@ -221,9 +218,6 @@ class Model(nn.Module, ABC, Generic[_Options]):
         from concept_xai.training.runs import save_run  # it imports this module
 
         save_run(self, path, overwrite)
-
-
-alias_hooks(Model)
 
 # %% ../../nbs/core/07_model.ipynb #c7014b6c
 def _renamed(concepts: tuple[Concept, ...], names: Mapping[str, str]) -> tuple[Concept, ...]:

@@ -14,7 +14,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..utils.console import log
-from ..utils.moved import keeps_old_names
 
 # %% ../../nbs/core/02_sparse_head.ipynb #faa45e0b
 def soft_threshold(weights: Tensor, threshold: float) -> Tensor:
@@ -26,7 +25,6 @@ def concepts_per_class(weights: Tensor) -> float:
     return int((weights.abs() > 1e-5).sum()) / len(weights)
 
 # %% ../../nbs/core/02_sparse_head.ipynb #8d7a64ba
-@keeps_old_names
 class ElasticNet:
     "The problem for `inputs` (photos, concepts), with `classes` of `count` and `sample_weight`, both (photos,)."
 
@@ -81,7 +79,6 @@ class LinearHead(NamedTuple):
     bias: Tensor  # (classes,)
 
 
-@keeps_old_names
 def fit_sparse_head(
     scores: Tensor,
     classes: Tensor,

@@ -17,7 +17,6 @@ from torch import Tensor
 from .geometry import Geometry
 from .shapes import RunLengths
 from ..utils.errors import InputError
-from ..utils.moved import keeps_old_names
 
 # %% ../../nbs/data/03_dataset.ipynb #9a82f25b
 Point = tuple[float, float]
@@ -84,7 +83,6 @@ class Sample:
         return Geometry(self.size, 1, self.whole, self.aspect)
 
 # %% ../../nbs/data/03_dataset.ipynb #78c6076a
-@keeps_old_names
 @dataclass(frozen=True, repr=False)
 class Dataset:
     "Classes, photos and concepts, as `load_data` returns them."

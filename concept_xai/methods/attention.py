@@ -16,14 +16,12 @@ from torch import Tensor, nn
 
 from ..backbones.normalisation import Standardise
 from ..core.layers import ConceptMaps
-from ..utils.moved import keeps_old_names
 from ..utils.sharding import batch_mean, batch_rand_like
 
 # %% ../../nbs/methods/03_attention.ipynb #3c2ff84b
 _FULLY_OPEN = 2.0  # the visibility at which a gate is fully open
 
 
-@keeps_old_names
 class AttentionOutput(NamedTuple):
     "What `FocusedAttention` reads from a batch."
 
@@ -50,7 +48,6 @@ def _row_by_row(layer: nn.Linear, rows: Tensor) -> Tensor:
     return (rows * layer.weight).sum(dim=-1) + layer.bias
 
 # %% ../../nbs/methods/03_attention.ipynb #ba79a71c
-@keeps_old_names
 class FocusedAttention(nn.Module):
     """`part_of` numbers each concept's part, and `gated` tells for each part whether it can be hidden.
 
@@ -139,7 +136,6 @@ def visibility_loss(real: Tensor, shown: Tensor, covered: Tensor, hidden: Tensor
     return batch_mean(missed.sum(), shown.sum()) + batch_mean(false_alarms.sum(), hidden.sum())
 
 # %% ../../nbs/methods/03_attention.ipynb #07fb07f4
-@keeps_old_names
 def drop_parts(parts: Tensor, share: float) -> Tensor:
     "Factors in the shape of `parts` (batch, parts): 0 for about a `share` of them, with a mean of 1 in each photo."
     noise = batch_rand_like(parts)

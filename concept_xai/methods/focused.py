@@ -43,7 +43,6 @@ from ..teachers.base import PartTeacher
 from ..teachers.clicks import fit_patch_probe
 from ..teachers.names import NamesTeacher
 from ..utils.console import batches
-from ..utils.moved import keeps_old_names
 
 # %% ../../nbs/methods/04_focused.ipynb #33259a3b
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +95,6 @@ def assign_parts(concepts: Sequence[Concept], options: FocusedOptions) -> tuple[
     return [numbers[key] for key in keys], list(gated.values())
 
 # %% ../../nbs/methods/04_focused.ipynb #fad1c17f
-@keeps_old_names
 def prior_correction(logits: Tensor, classes: Tensor, sample_weight: Tensor) -> Tensor:
     "What to add to `logits` (photos, classes), (classes,), by iterative scaling. The other two are (photos,)."
     shift = torch.zeros(logits.shape[1])

@@ -10,10 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..utils.moved import keeps_old_names
-
 # %% ../../nbs/methods/01_prototypes.ipynb #9b9e0c71
-@keeps_old_names
 class Prototypes(nn.Module):
     "A learned vector for each concept, in the space of the features."
 

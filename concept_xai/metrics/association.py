@@ -17,8 +17,6 @@ from numpy.typing import NDArray
 from scipy.special import entr, gammaln, log_ndtr, logsumexp
 from scipy.stats import false_discovery_control
 
-from ..utils.moved import keeps_old_names
-
 # %% ../../nbs/metrics/07_association.ipynb #a861ba0d
 IntArray = NDArray[np.int64]
 FloatArray = NDArray[np.float64]
@@ -113,7 +111,6 @@ def _entropy(counts: IntArray) -> FloatArray:
     return np.asarray(entr(np.arange(total + 1) / total)[flat].sum(axis=1) / np.log(2))
 
 
-@keeps_old_names
 def mutual_information(
     first: IntArray, second: IntArray, permutations: int, rng: np.random.Generator
 ) -> tuple[float, ...]:

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 
 from ..data.dataset import Sample
-from ..utils.moved import keeps_old_names
 
 # %% ../../nbs/metrics/01_bootstrap.ipynb #c3447e4d
 def default_weights(array: Tensor, weights: Tensor | None) -> Tensor:
@@ -43,7 +42,6 @@ def group_ids(samples: Sequence[Sample]) -> Tensor:
     return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
-@keeps_old_names
 class Bootstrap:
     "Seeded draws of `groups` (photos,), among the photos that are `used` (photos,). Statistics share them."
 

@@ -11,10 +11,8 @@ import torch
 from torch import Tensor
 
 from .bootstrap import default_weights, ratio
-from ..utils.moved import keeps_old_names
 
 # %% ../../nbs/metrics/03_concepts.ipynb #81c3ce66
-@keeps_old_names
 def top_concepts(ranking: Tensor, scores: Tensor, k: int = 10) -> Tensor:
     """Which concepts are picked by `ranking`, the contributions or the scores. All three are (photos, concepts).
 
@@ -85,7 +83,6 @@ def within_class_pairs(scores: Tensor, truth: Tensor, classes: Tensor) -> tuple[
     return 2 * wins - pairs * wins.sum() / pairs.sum().clamp_min(1), pairs
 
 # %% ../../nbs/metrics/03_concepts.ipynb #f87d3821
-@keeps_old_names
 def cohen_kappa(answered: Tensor, labels: Tensor, *, weights: Tensor | None = None) -> Tensor:
     "Of two sets of answers (photos, concepts), over the pairs where neither is NaN."
     both = ~(answered + labels).isnan()

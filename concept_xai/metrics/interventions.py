@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from .bootstrap import ratio
-from ..utils.moved import keeps_old_names
 
 # %% ../../nbs/metrics/06_interventions.ipynb #3faf45be
 def curve_fractions(concepts: int) -> Tensor:
@@ -19,7 +18,6 @@ def curve_fractions(concepts: int) -> Tensor:
     return torch.linspace(0, 1, min(concepts, 100) + 1, dtype=torch.float64)
 
 
-@keeps_old_names
 def rank_fractions(importance: Tensor, branches: Tensor | None = None) -> Tensor:
     "Each concept's rank as a fraction of all, (photos, concepts). Each of `branches` (concepts,) is ranked apart."
     ranks = torch.empty(importance.shape, dtype=torch.float64)
@@ -30,7 +28,6 @@ def rank_fractions(importance: Tensor, branches: Tensor | None = None) -> Tensor
     return ranks
 
 
-@keeps_old_names
 def running_sums(terms: Tensor, ranks: Tensor) -> Tensor:
     "The sum of the `terms` (photos, concepts, classes) that are ranked within each fraction, (photos, steps, classes)."
     shares = curve_fractions(terms.shape[1])
@@ -38,7 +35,6 @@ def running_sums(terms: Tensor, ranks: Tensor) -> Tensor:
     return terms.new_zeros(len(terms), len(shares), terms.shape[2]).scatter_add(1, steps, terms).cumsum(dim=1)
 
 
-@keeps_old_names
 def removal_curves(terms: Tensor, rest: Tensor, ranks: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     "Whether each photo is right along deletion and along insertion, (photos, steps). `rest` is (photos, classes)."
     taken = running_sums(terms, ranks)
@@ -61,7 +57,6 @@ def corrections(scores: Tensor, truth: Tensor, typical: Tensor) -> Tensor:
     return (typical[1].where(truth == 1, typical[0]) - scores).where(~truth.isnan(), 0).nan_to_num()
 
 
-@keeps_old_names
 def correction_curve(logits: Tensor, changes: Tensor, head: Tensor, ranks: Tensor, classes: Tensor) -> Tensor:
     "Whether each photo is right as `changes` (photos, concepts) reach a `head` (classes, concepts), (photos, steps)."
     return (logits[:, None] + running_sums(changes[..., None] * head.T, ranks)).argmax(dim=2) == classes[:, None]

@@ -19,7 +19,6 @@ from ..data.geometry import Cells, grid_shape
 from ..data.marks import part_maps
 from ..utils.console import progress
 from ..utils.distributed import map_sharded
-from ..utils.moved import keeps_old_names
 from ..utils.sharding import batch_rand_like
 
 # %% ../../nbs/teachers/01_base.ipynb #d351cccf
@@ -46,7 +45,6 @@ def resample_maps(maps: Tensor, cells: Cells) -> Tensor:
     return resized.to(maps.device).flatten(2).transpose(1, 2)
 
 # %% ../../nbs/teachers/01_base.ipynb #e8c1f134
-@keeps_old_names
 class PartTeacher:
     "Teaches from `maps`, which holds (positions, parts) values from 0 to 1 under each photo's name."
 

@@ -26,7 +26,6 @@ from .base import resample_maps
 from ..utils.cache import digest_of
 from ..utils.console import batches
 from ..utils.errors import InputError
-from ..utils.moved import keeps_old_names
 from ..utils.text import with_article
 
 # %% ../../nbs/teachers/03_clip.ipynb #81eb8d3e
@@ -117,7 +116,6 @@ def clip_prompts(data: Dataset, subject: str) -> list[str]:
     return [f"a close-up photo of {with_article(subject)}'s {c.name}" if subject else c.name for c in data.concepts]
 
 
-@keeps_old_names
 class ClipTeacher:
     "Teaches the concepts of `data` on the photos `samples`, on a grid of `cells`."
 

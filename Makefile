@@ -40,7 +40,7 @@ figure: $(READY)
 # The paper scale, with the papers' backbones, for one epoch on mock data sets.
 rehearsal: $(READY)
 	rm -rf scratch/mock
-	$(BIN)/python -c 'import pathlib, concept_xai.datasets.mock_datasets as m; m.write_mock_datasets(pathlib.Path("scratch/mock"))'
+	PYTHONPATH=tests $(BIN)/python -c 'import pathlib, fixtures.mock_datasets as m; m.write_mock_datasets(pathlib.Path("scratch/mock"))'
 	$(MAKE) figure ITEM="$(or $(ITEM),all)" SCALE=paper DATA=scratch/mock
 
 # With REHEARSE=1 the CPU stands in for the GPU.

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torchvision
+from fixtures.mock_datasets import write_mock_datasets
 from PIL import Image
 from scipy.io import loadmat, savemat
 
 import concept_xai as cx
 from concept_xai.data.tables import english_name
-from concept_xai.datasets.mock_datasets import write_mock_datasets
 
 SHARED = Path(__file__).parents[2] / "shared/data"
 

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MNIST_STEMS', 'read_arrays', 'find_cifar', 'read_cifar', 'find_mnist', 'read_digits', 'read_mnist', 'write_pickles',
-           'write_digits']
+           'write_digits', 'write_printed_digits']
 
 # %% ../../nbs/datasets/04_array_readers.ipynb #2f99418d
 import gzip
@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
 
 from ..data.dataset import Concept, Dataset, Mark, Sample
 from .releases import as_files, first_existing, make_dataset, require_file
@@ -154,3 +155,15 @@ def write_digits(folder: Path, split: str, pictures: NDArray[np.uint8], labels: 
         header = np.array([0x800 + array.ndim, *array.shape], ">u4").tobytes()
         content = gzip.compress(header + array.tobytes(), mtime=0)
         (folder / f"{MNIST_STEMS[split]}-{kind}-idx{array.ndim}-ubyte.gz").write_bytes(content)
+
+
+def write_printed_digits(folder: Path, train: int = 120, test: int = 60) -> None:
+    "MNIST's files, with printed digits of random size, place and slant."
+    rng = np.random.default_rng(0)
+    for split, count in (("train", train), ("test", test)):
+        labels, pictures = (np.arange(count) % 10).astype(np.uint8), []
+        for label in labels:
+            picture, (x, y), size = Image.new("L", (28, 28)), rng.uniform(12, 16, 2), int(rng.integers(18, 26))
+            ImageDraw.Draw(picture).text((x, y), str(label), 255, ImageFont.load_default(size), "mm")
+            pictures.append(np.asarray(picture.rotate(rng.uniform(-20, 20), Image.Resampling.BILINEAR)))
+        write_digits(folder, split, np.stack(pictures), labels)

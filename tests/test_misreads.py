@@ -275,9 +275,8 @@ def test_the_click_tool_reads_hidden_parts_as_fit_does(small):
     rows = [row | {"visible": int(n > 0)} for n, row in enumerate(cells("clicks.csv"))]
     answers = ClickStore(Path(rewrite("c.csv", rows)), small).answers
     marks = {sample.name: sample.marks for sample in cx.load_data("images", clicks="c.csv").samples if sample.marks}
-    assert {name: own.marks for name, own in answers.items()} == marks and sum(map(len, marks.values())) == len(
-        rows
-    ) - 1
+    assert {name: answer.marks for name, answer in answers.items()} == marks
+    assert sum(map(len, marks.values())) == len(rows) - 1
 
 
 def test_a_fit_begins_with_what_it_read(small, command):

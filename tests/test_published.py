@@ -23,7 +23,8 @@ SHARED = Path(__file__).parents[2] / "shared/data"
 
 @pytest.fixture(scope="module")
 def _mock_data(tmp_path_factory):
-    write_mock_datasets(folder := tmp_path_factory.mktemp("published"))
+    folder = tmp_path_factory.mktemp("published")
+    write_mock_datasets(folder)
     return folder
 
 
@@ -129,7 +130,7 @@ def test_imagenet_is_torchvisions_once_that_has_sorted_it(monkeypatch):
         theirs = torchvision.datasets.ImageNet("imagenet", name).samples
         assert {p.name: n for p, n in listing(ours, split)} == {Path(p).name: n for p, n in theirs}
 
-    # Sorted, it is an ordinary folder of splits, as it was before this reader. A task makes it ImageNet again.
+    # Sorted, it is an ordinary folder of splits. A task makes it ImageNet again.
     assert cx.load_data("imagenet").split("val") and not cx.load_data("imagenet::all").split("val")
     animals = cx.load_data("imagenet::animals")
     assert animals.classes == ours.classes[:8] and animals.samples[-1].columns == {"index": "397"}
@@ -226,6 +227,7 @@ def test_mnist_is_torchvisions_and_a_grid_holds_its_digits():
     [
         ("cars", "cars_test_annos_withlabels.mat", "lacks cars_test_annos_withlabels.mat"),
         ("cars", "devkit/cars_meta.mat!", "Unpack Stanford Cars again"),
+        ("cub", "CUB_200_2011/train_test_split.txt!", "damaged or disagree.*Unpack CUB"),
         ("imagenet", "ILSVRC2012_devkit_t12/data/meta.mat", "lacks ILSVRC2012_devkit_t12/data/meta.mat"),
         ("places365", "places365_val.txt", "lacks places365_val.txt"),
         ("cifar100", "cifar-100-python/train!", "Unpack CIFAR-100 again"),

@@ -10,10 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import concept_xai as cx
-from concept_xai.backbones.features import PhotoCache
 from concept_xai.data.supervision import read_concepts
 from concept_xai.data.tables import english_name, index_of, read_table, write_table
-from concept_xai.datasets import loading
 from concept_xai.teachers.tiny_clip import tiny_clip
 
 texts = st.one_of(st.sampled_from(["NA", "001", "1e5", "-3", "'=1"]), st.text("aÉ鳥1 ,;\t\n\"'=+-@\\", min_size=1))
@@ -81,10 +79,11 @@ def test_a_misspelt_class_in_a_list_gets_its_row(small, capsys):
 
 
 @pytest.mark.parametrize("method", ["lcbm", "labo", "lf-cbm", "sparse-cbm"])
-def test_a_concept_too_long_for_clip_is_refused_before_any_photo_is_read(bird_folder, monkeypatch, method):
+def test_a_concept_too_long_for_clip_is_refused_before_any_photo_is_read(bird_folder, method):
     Path("concepts.csv").write_text(Path("concepts.csv").read_text() + f"red-crowned fantail,{'very ' * 80}red,\n")
     data, options = cx.load_data("images", concepts="concepts.csv"), {"clip_model": tiny_clip()}
-    monkeypatch.setattr(PhotoCache, "fill", lambda *_: pytest.fail("long work began"))
+    for sample in data.samples:
+        sample.path.write_text("Whatever reads this photo fails with another message.")
     with pytest.raises(cx.InputError, match=r"'very very.*longer than CLIP's"):
         cx.fit(data, method, backbone="tiny-birds", options=options)
 
@@ -102,10 +101,10 @@ def test_the_limit_on_concepts(bird_folder):
 
 
 @pytest.mark.parametrize("table", ["path", "concepts", "clicks", "regions", "labels"])
-def test_a_table_past_a_gigabyte_is_refused_unread(bird_folder, monkeypatch, table):
+def test_a_table_past_a_gigabyte_is_refused_unread(bird_folder, table):
     Path("huge.csv").touch()
     os.truncate("huge.csv", 10**9 + 1)
-    monkeypatch.setattr(loading, "inspect_photos", lambda *_: pytest.fail("long work began"))
+    Path("images/train/red-crowned fantail/broken.jpg").touch()  # checking the photos first would name this one
     with pytest.raises(cx.InputError, match=r"huge\.csv.*limit of 1 GB"):
         cx.load_data(**{"path": "images", table: "huge.csv"})
 

@@ -20,11 +20,9 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from .coco import coco_photos
-from .cvat import cvat_photos
+from .annotation_formats import coco_photos, cvat_photos, label_studio_photos
 from .dataset import Concept, Mark, Sample
-from .images import MAX_PIXELS, is_hidden
-from .label_studio import label_studio_photos
+from .images import is_hidden
 from .shapes import ExportFile, MarkedPhoto, RunLengths, shape_mask
 from .supervision import PartIndex, PhotoIndex, click_mark, marks_of_rows
 from .tables import MAX_TABLE_BYTES, TableRow, normalise_name, normalise_path
@@ -60,8 +58,8 @@ def is_export(path: Path) -> bool:
 
 def _members(path: Path) -> list[zipfile.ZipInfo]:
     with _opening(path), zipfile.ZipFile(path) as archive:
-        members = [one for one in archive.infolist() if one.filename.lower().endswith((".json", ".xml"))]
-    return [one for one in members if not any(map(is_hidden, PurePosixPath(one.filename).parts))]
+        members = [member for member in archive.infolist() if member.filename.lower().endswith((".json", ".xml"))]
+    return [member for member in members if not any(map(is_hidden, PurePosixPath(member.filename).parts))]
 
 
 def check_export_size(path: Path) -> None:
@@ -117,7 +115,8 @@ class _ExportedNames:
     "Finds the photo that an export names."
 
     def __init__(self, samples: Sequence[Sample]) -> None:
-        self.photos, self.folders = PhotoIndex(samples), {name for sample in samples for name in _folders(sample)}
+        self.photos = PhotoIndex(samples)
+        self.folders = {name for sample in samples for name in _folders(sample)}
         self.files: dict[tuple[str, ...], set[str]] = defaultdict(set)
         for sample in samples:
             self.files[_words(sample.path.name)].add(sample.path.name)
@@ -125,9 +124,11 @@ class _ExportedNames:
     def _former_names(self, file: str) -> Iterator[str]:
         "`file` itself, and then what it may have been called before each renaming."
         yield file
-        if (former := re.sub(r"^[0-9a-f]{8}(-|__)|\.rf\.\w+\.\w+$", "", file, count=1)) != file:
+        former = re.sub(r"^[0-9a-f]{8}(-|__)|\.rf\.\w+\.\w+$", "", file, count=1)
+        if former != file:
             yield from self._former_names(former)
-            if len(alike := self.files.get(_words(former), set())) == 1:
+            alike = self.files.get(_words(former), set())
+            if len(alike) == 1:
                 yield from alike
 
     def find(self, path: Path, photo: MarkedPhoto) -> Sample | None:
@@ -138,30 +139,32 @@ class _ExportedNames:
             for start, former in product(range(len(folders) + 1), list(self._former_names(file))):
                 row = _ShapeRow(path, 0, {"image": "/".join([*folders[start:], former])}, photo.place)
                 if row["image"] and row in self.photos:
-                    sample, left_off = self.photos.find(row), set(map(normalise_name, folders[:start]))
+                    sample = self.photos.find(row)
+                    left_off = set(map(normalise_name, folders[:start]))
                     return None if left_off & (self.folders - _folders(sample)) else sample
         return None
 
 # %% ../../nbs/data/19_annotation_files.ipynb #036d5d7f
 def _check_proportions(export: ExportFile, place: str, size: tuple[int, int], sample: Sample) -> None:
-    (width, height), (own_width, own_height) = size, sample.size
-    if abs(width * own_height - height * own_width) > max(*size, *sample.size):  # more than a pixel's rounding
+    width, height = sample.size
+    if abs(size[0] * height - size[1] * width) > max(*size, width, height):  # more than a pixel's rounding
         turned = size == sample.size[::-1]
         fix = "Save the photos upright, without an EXIF rotation" if turned else "Give the photos that were marked"
-        sizes = f"it was marked at {width} x {height}, but {sample.name} is {own_width} x {own_height}"
+        sizes = f"it was marked at {size[0]} x {size[1]}, but {sample.name} is {width} x {height}"
         raise export.error(place, f"{sizes}. {fix}, or mark them again.")
     if size != sample.size:
         export.note(place, "it was marked on a copy of another size, so its marks are scaled to the photo.")
 
 
-def _rows(export: ExportFile, photo: MarkedPhoto, sample: Sample, parts: PartIndex) -> Iterator[_ShapeRow]:
+def _rows(export: ExportFile, photo: MarkedPhoto, sample: Sample) -> Iterator[_ShapeRow]:
     def row(place: str, label: str, mask: RunLengths | None = None, **cells: object) -> _ShapeRow:
         cells |= {"image": sample.name, "part": label.strip()}
         return _ShapeRow(export.path, 0, {key: str(cell) for key, cell in cells.items()}, place, mask)
 
-    for size in {photo.size or sample.size, *(shape.mask.size for shape in photo.shapes if shape.mask)}:
+    marked_size = photo.size or sample.size
+    for size in {marked_size, *(shape.mask.size for shape in photo.shapes if shape.mask)}:
         _check_proportions(export, photo.place, size, sample)
-    scale = np.divide(sample.size, (100, 100) if photo.in_percent else photo.size or sample.size)
+    scale = np.divide(sample.size, (100, 100) if photo.in_percent else marked_size)
     pieces: dict[str, list[tuple[str, RunLengths]]] = defaultdict(list)
     for shape in photo.shapes:
         with export.reading(shape.place):
@@ -171,12 +174,15 @@ def _rows(export: ExportFile, photo: MarkedPhoto, sample: Sample, parts: PartInd
             elif shape.kind == "box" and not shape.is_turned and np.diff(points, axis=0).all():
                 (x1, y1), (x2, y2) = points
                 yield row(shape.place, shape.label, drawn="box", x1=x1, y1=y1, x2=x2, y2=y2)
-            elif (mask := shape_mask(shape, scale, sample.size)).area:
-                pieces[parts.find(shape.label) or shape.label].append((shape.place, mask))
             else:
-                export.warn(shape.place, "it covers no pixel of its photo, so it gets no mark.")
-    for label, own in pieces.items():
-        yield row(own[0][0], label, RunLengths.union([mask for _, mask in own]))
+                mask = shape_mask(shape, scale, sample.size)
+                if mask.area:
+                    pieces[export.find_part(shape.label) or shape.label].append((shape.place, mask))
+                else:
+                    export.warn(shape.place, "it covers no pixel of its photo, so it gets no mark.")
+    for label in pieces:
+        places, masks = zip(*pieces[label], strict=True)
+        yield row(places[0], label, RunLengths.union(masks))
 
 
 def _mark(row: _ShapeRow, part: str, sample: Sample) -> Mark:
@@ -185,20 +191,25 @@ def _mark(row: _ShapeRow, part: str, sample: Sample) -> Mark:
 # %% ../../nbs/data/19_annotation_files.ipynb #99ff932e
 def read_export(path: Path, samples: Sequence[Sample], concepts: Sequence[Concept]) -> dict[str, tuple[Mark, ...]]:
     "The points, boxes and masks on each marked photo, by the photo's name."
-    names, parts, rows = _ExportedNames(samples), PartIndex(concepts), list[_ShapeRow]()
-    places, missing = dict[str, str](), list[str]()
+    names = _ExportedNames(samples)
+    parts = PartIndex(concepts)
+    rows: list[_ShapeRow] = []
+    places: dict[str, str] = {}  # where the export has each of our photos
+    missing = []
     for file, content in _contents(path):
-        export = ExportFile(file, parts.find, MAX_PIXELS)
+        export = ExportFile(file, parts.find)
         for photo in _marked_photos(export, content):
             if not photo.shapes:
                 export.note(photo.place, "nothing is marked on it, so it counts like a photo that nobody looked at.")
-            elif (sample := names.find(file, photo)) is None:
+                continue
+            sample = names.find(file, photo)
+            if sample is None:
                 missing.append(photo.names[0])
             elif sample.name in places:
                 raise export.error(photo.place, f"it is {sample.name}, and so is {places[sample.name]}. Keep one.")
             elif sample.digest:  # an unreadable photo that is being skipped has none
                 places[sample.name] = photo.place
-                rows += _rows(export, photo, sample, parts)
+                rows += _rows(export, photo, sample)
         export.log_remarks()
     if missing and not places:
         raise InputError(f"{path} marks only photos that are not in the data, such as {missing[0]!r}. Add them.")
@@ -206,4 +217,4 @@ def read_export(path: Path, samples: Sequence[Sample], concepts: Sequence[Concep
         log.warning(f"{path} marks photos that are not in the data: {len(missing)}, such as {missing[0]!r}.")
     if not rows:
         raise InputError(f"{path} marks nothing on any photo. Draw and save some marks, and export them again.")
-    return marks_of_rows(rows, _mark, samples, concepts)
+    return marks_of_rows(rows, _mark, names.photos, parts)

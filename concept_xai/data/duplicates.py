@@ -18,13 +18,16 @@ from .dataset import Dataset, Sample
 from ..utils.console import batches, log
 
 # %% ../../nbs/data/09_duplicates.ipynb #1ec8c5e9
-_MIN_COSINE, _MAX_PAIRS = 0.97, 10**9
+_MIN_COSINE = 0.97
+_MAX_PAIRS = 10**9
 
 
 def _edges(samples: Sequence[Sample], mirrored: bool = False) -> Tensor:
     "Unit vectors (photos, 480), or zeros for a blank photo."
     levels = np.frombuffer(b"".join(sample.thumbnail or bytes(256) for sample in samples), np.uint8)
-    grids = torch.from_numpy(levels.astype(np.float32)).view(-1, 16, 16).flip([2] * mirrored)
+    grids = torch.from_numpy(levels.astype(np.float32)).view(-1, 16, 16)
+    if mirrored:
+        grids = grids.flip(2)
     return F.normalize(torch.cat([grids.diff(dim=axis).flatten(1) for axis in (1, 2)], dim=1))
 
 
@@ -32,20 +35,20 @@ def find_duplicates(known: Sequence[Sample], new: Sequence[Sample]) -> Iterator[
     "Each of the `new` photos that is, or nearly is, a `known` one, with that one."
     copies = {sample.digest: sample for sample in known}
     yield from ((sample, copies[sample.digest]) for sample in new if sample.digest in copies)
-    if 0 < len(known) * len(others := [sample for sample in new if sample.digest not in copies]) <= _MAX_PAIRS:
+    others = [sample for sample in new if sample.digest not in copies]
+    if 0 < len(known) * len(others) <= _MAX_PAIRS:
         edges = _edges(known)
         for batch in batches(others, 2**22 // len(known) + 1):
             cosines, nearest = torch.maximum(_edges(batch) @ edges.T, _edges(batch, mirrored=True) @ edges.T).max(1)
-            yield from (
-                (batch[row], known[int(nearest[row])]) for row in (cosines > _MIN_COSINE).nonzero()[:, 0].tolist()
-            )
+            for row in (cosines > _MIN_COSINE).nonzero()[:, 0].tolist():
+                yield batch[row], known[int(nearest[row])]
 
 
 def warn_of_duplicates(data: Dataset) -> None:
+    "Of one file in two classes, and of one photo in two splits."
     first = {sample.digest: sample for sample in reversed(data.samples)}
-    if twice := [
-        f"{first[s.digest].name} and {s.name}" for s in data.samples if first[s.digest].class_name != s.class_name
-    ]:
+    twice = [f"{first[s.digest].name} and {s.name}" for s in data.samples if first[s.digest].class_name != s.class_name]
+    if twice:
         log.warning(
             f"The same file is in two classes, so one of them is wrong: {len(twice)}, such as {'; '.join(twice[:5])}. "
             "Keep each in one class."

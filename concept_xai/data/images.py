@@ -37,15 +37,11 @@ Photos = Photo | Iterable[Photo]
 _UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, MemoryError, Image.DecompressionBombError)
 MAX_PIXELS = 256_000_000
 _SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
+_ONE_HUGE_PHOTO = threading.Lock()
 
 register_heif_opener()
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, message=rf".* {MAX_PIXELS} pixels")
-
-
-def _check_size(image: Image.Image) -> None:
-    if image.width * image.height > MAX_PIXELS:
-        raise Image.DecompressionBombError
 
 # %% ../../nbs/data/01_images.ipynb #606316bf
 def _strips(image: Image.Image) -> Iterator[tuple[int, Image.Image]]:
@@ -59,10 +55,15 @@ def _white_level(image: Image.Image) -> int:
     "The value that stands for white in a grey picture of 16 or 32 bits, and 0 for any other picture."
     if not image.mode.startswith(("I", "F")):
         return 0
-    ends = np.array([(values.min(), values.max()) for _, strip in _strips(image) for values in [np.asarray(strip)]])
-    low, high, whites, slack = float(ends.min()), float(ends.max()), [255, 1023, 4095, 65535], 1.0
-    if image.mode == "F":  # resizing and filtering overshoot
-        low, whites, slack = low + high / 10, [1, *whites], 1.5
+    strips = (np.asarray(strip) for _, strip in _strips(image))
+    extremes = np.array([(strip.min(), strip.max()) for strip in strips])
+    low, high = float(extremes.min()), float(extremes.max())
+    whites = [255, 1023, 4095, 65535]
+    slack = 1.0
+    if image.mode == "F":  # resizing and filtering overshoot at both ends
+        whites.insert(0, 1)
+        slack = 1.5
+        low += high / 10
     if not (low >= 0 and high <= slack * 65535):
         raise ValueError("its values are not from 0 to 65535; save it with 8 or 16 bits")
     return next(white for white in whites if high <= slack * white)
@@ -73,15 +74,13 @@ def _rgb(image: Image.Image, white: int, backdrop: str) -> Image.Image:
         values = np.asarray(image).astype(np.float32).clip(0, white)
         levels = values // ((white + 1) // 256) if white > 255 else (values * (255 // white)).round()
         image = Image.fromarray(levels.astype(np.uint8))
-    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):  # inks mean little without it
+    profile = image.info.get("icc_profile")
+    if image.mode == "CMYK" and profile:  # inks mean little without it
         with suppress(ImageCms.PyCMSError):
             image = ImageCms.profileToProfile(image, io.BytesIO(profile), _SRGB, outputMode="RGB") or image
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, backdrop), image.convert("RGBA"))
     return image.convert("RGB")
-
-
-_ONE_HUGE_PHOTO = threading.Lock()
 
 
 def _upright_rgb(image: Image.Image, backdrop: str) -> tuple[Image.Image, int]:
@@ -90,7 +89,8 @@ def _upright_rgb(image: Image.Image, backdrop: str) -> tuple[Image.Image, int]:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode == "RGB" and not image.has_transparency_data:
             return image.copy(), 0
-        shown, white = Image.new("RGB", image.size), _white_level(image)
+        white = _white_level(image)
+        shown = Image.new("RGB", image.size)
         for top, strip in _strips(image):
             shown.paste(_rgb(strip, white, backdrop), (0, top))
         return shown, white
@@ -143,15 +143,17 @@ class DecodedPhoto(NamedTuple):
 def decode_photo(photo: Photo, min_side: int = 0, backdrop: str = "white") -> DecodedPhoto:
     "Given a `min_side`, a JPEG file is decoded at down to an eighth of its size, as long as both sides keep that."
     if isinstance(photo, Tensor):
-        return DecodedPhoto(shown := _from_tensor(photo), shown.size, 0)
+        shown = _from_tensor(photo)
+        return DecodedPhoto(shown, shown.size, 0)
     if isinstance(photo, Image.Image):
         shown, white = _upright_rgb(ImageOps.exif_transpose(photo), backdrop)
         return DecodedPhoto(shown, shown.size, white)
     if not isinstance(photo, str | os.PathLike):
         raise InputError(f"A photo is a path, a PIL image or a tensor, not {type(photo).__name__}.")
     with _reading(photo), Image.open(photo) as image:
-        _check_size(image)
         width, height = image.size
+        if width * height > MAX_PIXELS:
+            raise Image.DecompressionBombError
         # Pillow turns a TIFF as it opens it; other formats keep their stored size.
         sideways = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         if min_side and image.format in ("JPEG", "MPO"):
@@ -196,50 +198,49 @@ def _refuse_folder(error: OSError) -> None:
 def check_link(path: Path) -> None:
     "A link that leads nowhere may stand for a whole folder of photos."
     if not is_photo(path) and path.suffix.lower() not in _DOCUMENTS and path.is_symlink() and not path.exists():
-        raise InputError(
-            f"{path} is a link to {path.readlink()}, which is not there. Restore that, or remove the link."
-        )
+        fix = "Restore that, or remove the link."
+        raise InputError(f"{path} is a link to {path.readlink()}, which is not there. {fix}")
 
 
 def find_photos(folder: Path, others: list[Path] | None = None) -> list[Path]:
-    "Every photo in and under `folder`, in order of name. The files that are not named like photos join `others`."
-    found: list[Path] = []
+    "Every photo in and under `folder`, in order of name. Files that may be pictures by another name join `others`."
+    photos = []
     for parent, folders, files in os.walk(folder, followlinks=True, onerror=None if others is None else _refuse_folder):
         folders[:] = [name for name in folders if not is_hidden(name) and not _is_link_cycle(Path(parent, name))]
         for path in (Path(parent, name) for name in files if not is_hidden(name)):
             if is_photo(path):
-                found.append(path)
-            elif others is not None:
+                photos.append(path)
+            elif others is not None and path.suffix.lower() not in _DOCUMENTS:
                 check_link(path)
                 others.append(path)
-    return sorted(found)
+    return sorted(photos)
 
 
 def describe_other_files(files: Sequence[Path]) -> str:
-    "A sentence on those of `files` that may be pictures all the same, or nothing."
-    if not (files := sorted(file for file in files if file.suffix.lower() not in _DOCUMENTS)):
+    "A sentence on the `files` that `find_photos` left out, or nothing if there are none."
+    if not files:
         return ""
-    endings = Counter(file.suffix.lower() or "no ending" for file in files).most_common()
+    endings = Counter(file.suffix.lower() or "no ending" for file in sorted(files)).most_common()
     return (
         f"Files that are not named like photos are left out: {join_names([f'{n} with {end}' for end, n in endings])}, "
-        f"such as {files[0]}. If they are pictures, give them their format's ending, or save them as PNG."
+        f"such as {min(files)}. If they are pictures, give them their format's ending, or save them as PNG."
     )
 
 
 def collect_photos(places: Sequence[Path]) -> list[Path]:
     "The named photos, and all those in the named folders."
-    photos, others = [], list[Path]()
+    photos: list[Path] = []
+    others: list[Path] = []
     for place in places:
         if not place.exists():
             raise InputError(f"There is no photo or folder at {place}. Check the path.")
-        found = find_photos(place, others) if place.is_dir() else [place]
-        if not found:
-            raise InputError(
-                f"There are no photos in {place}. {describe_other_files(others) or 'Name a folder that holds some.'}"
-            )
-        photos += found
-    if sentence := describe_other_files(others):
-        log.warning(sentence)
+        inside = find_photos(place, others) if place.is_dir() else [place]
+        if not inside:
+            fix = describe_other_files(others) or "Name a folder that holds some."
+            raise InputError(f"There are no photos in {place}. {fix}")
+        photos += inside
+    if others:
+        log.warning(describe_other_files(others))
     return photos
 
 # %% ../../nbs/data/01_images.ipynb #6a4ff175
@@ -262,7 +263,8 @@ def file_stamp(path: Path) -> tuple[int, int]:
 def _inspect(path: Path) -> PhotoInfo | str:
     try:
         with _reading(path):
-            stamp, digest = file_stamp(path), file_digest(path)
+            stamp = file_stamp(path)
+            digest = file_digest(path)
         image, size, white = decode_photo(path, min_side=48)
     except UnreadablePhotoError as error:
         return error.fault
@@ -272,8 +274,9 @@ def _inspect(path: Path) -> PhotoInfo | str:
 
 def describe_unreadable(faults: Sequence[str], photos: int) -> str:
     "A sentence that names the unreadable ones among so many `photos`, or nothing if there are none."
-    most = len(faults) if len(faults) < photos else 100  # where none can be read, the names say nothing more
-    named = ", ".join(faults[:most]) + f" and {len(faults) - most} more" * (len(faults) > most)
+    named = ", ".join(faults)
+    if len(faults) >= photos and len(faults) > 100:  # where none can be read, the names say nothing more
+        named = f"{', '.join(faults[:100])} and {len(faults) - 100} more"
     return f"Cannot read {len(faults)} of {photos} photos: {named}." if faults else ""
 
 

@@ -11,6 +11,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from .dataset import Dataset, Sample
@@ -32,9 +33,10 @@ def _subfolders(folder: Path) -> list[Path]:
 def _class_folders(folder: Path) -> list[Path]:
     "The folders in `folder`. A photo that lies beside them has no class, and the user hears of it."
     folders = _subfolders(folder)
-    if loose := sorted(entry for entry in folder.iterdir() if is_photo(entry) and entry.is_file()):
-        if not folders:
-            raise InputError(f"The photos in {folder} have no class. Put them into one folder for each class.")
+    loose = sorted(entry for entry in folder.iterdir() if is_photo(entry) and entry.is_file())
+    if loose and not folders:
+        raise InputError(f"The photos in {folder} have no class. Put them into one folder for each class.")
+    if loose:
         log.warning(f"Photos outside a class folder are left out: {len(loose)} in {folder}, such as {loose[0].name}.")
     return folders
 
@@ -51,26 +53,29 @@ def _split_folders(folders: list[Path]) -> dict[Path, str]:
 
     A folder called `train` may be a class, like `bus` beside it, and so may `freight train` and `test tube`.
     """
-    exact = {folder: split for folder in folders if (split := exact_split(folder.name))}
-    named = {
-        f: split for f in folders if (split := named_split(f.name)) and (f in exact or split not in exact.values())
-    }
-    inside = {folder: {normalise_name(f.name) for f in _subfolders(_unwrapped(folder))} for folder in named}
-    stems = {folder: [word for word in name_words(folder.name) if not named_split(word)] for folder in named}
-    training = [folder for folder, split in named.items() if split == "train"]
-    if len(exact) == len(folders) or any(inside[folder] for folder in training if folder in exact):
-        return {folder: split for folder, split in named.items() if folder in exact or inside[folder]}
-    pairs = [(first, second) for first in training for second in named if second not in training]
-    others = len(folders) - len(named)
-    if any(not others or (others <= 2 and inside[a] & inside[b]) or stems[a] == stems[b] for a, b in pairs):
-        return named
+    exact = {folder for folder in folders if exact_split(folder.name)}
+    taken = {exact_split(folder.name) for folder in exact}
+    named = {folder: named_split(folder.name) for folder in folders}
+    splits = {folder: split for folder, split in named.items() if split and (folder in exact or split not in taken)}
+    classes = {folder: {normalise_name(f.name) for f in _subfolders(_unwrapped(folder))} for folder in splits}
+    training = {folder for folder, split in splits.items() if split == "train"}
+    if len(exact) == len(folders) or any(classes[folder] for folder in training & exact):
+        return {folder: split for folder, split in splits.items() if folder in exact or classes[folder]}
+    # Otherwise the training folder needs a partner: beside nothing else, with the same classes, or named alike.
+    others = len(folders) - len(splits)
+    stems = {folder: [word for word in name_words(folder.name) if not named_split(word)] for folder in splits}
+    for first, second in product(training, splits.keys() - training):
+        if not others or (others <= 2 and classes[first] & classes[second]) or stems[first] == stems[second]:
+            return splits
     return {}
 
 
 def _inner_split(photo: Path, folder: Path, splits: dict[Path, str]) -> str:
     "The split that the folders between a `photo` and its class's `folder` name."
     steps = photo.relative_to(folder).parts[:-1]
-    return (splits.get(folder / steps[0]) or next(filter(None, map(exact_split, steps)), "")) if steps else ""
+    if steps and folder / steps[0] in splits:
+        return splits[folder / steps[0]]
+    return next(filter(None, map(exact_split, steps)), "")
 
 # %% ../../nbs/data/07_layouts.ipynb #00649cc8
 def _class_key(name: str) -> str:
@@ -80,11 +85,12 @@ def _class_key(name: str) -> str:
 
 def _dataset(samples: list[Sample], key: Callable[[str], str] = normalise_name) -> Dataset:
     "Each class gets its first spelling in training."
-    spellings: dict[str, dict[str, None]] = defaultdict(dict)
-    for sample in sorted(samples, key=lambda sample: sample.split not in ("", "train")):
-        spellings[key(sample.class_name)][sample.class_name] = None
-    names = {spelling: next(iter(own)) for own in spellings.values() for spelling in own}
-    if merged := [f"{other!r} as {name!r}" for other, name in names.items() if other != name]:
+    spellings = defaultdict(list)
+    training_first = sorted(samples, key=lambda sample: sample.split not in ("", "train"))
+    for spelling in dict.fromkeys(sample.class_name for sample in training_first):
+        spellings[key(spelling)].append(spelling)
+    names = {spelling: alike[0] for alike in spellings.values() for spelling in alike}
+    if merged := [f"{spelling!r} as {name!r}" for spelling, name in names.items() if spelling != name]:
         log.warning(
             f"Class names that differ only in letter case, spacing or the encoding of accents are one class. "
             f"It reads {join_names(merged)}. Rename any that is a class of its own."
@@ -92,7 +98,8 @@ def _dataset(samples: list[Sample], key: Callable[[str], str] = normalise_name) 
     classes = tuple(sorted(set(names.values())))
     by_words: dict[str, str] = {}
     for name in classes:
-        if (other := by_words.setdefault(re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", key(name)), name)) != name:
+        other = by_words.setdefault(re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", key(name)), name)
+        if other != name:
             log.warning(f"{other!r} and {name!r} are two classes. If they are one, give them one name.")
     return Dataset(classes, tuple(replace(sample, class_name=names[sample.class_name]) for sample in samples))
 
@@ -103,43 +110,48 @@ def _warn_of_inner_classes(samples: list[Sample]) -> None:
     for sample in samples:
         steps = [step for step in sample.name.split("/")[1:-1] if not named_split(step)]
         inner[sample.class_name].update(steps[-1:])
-    if len(inner) > 1 and len(shared := set.intersection(*inner.values())) > 1:
+    shared = set.intersection(*inner.values())
+    if len(inner) > 1 and len(shared) > 1:
         log.warning(
             f"The classes are {join_names([*map(repr, inner)])}, and each holds the folders "
             f"{join_names([*map(repr, sorted(shared))])}. If those are the classes, call the outer folders train, "
             "val and test, or give one of them as the data."
         )
 
+# %% ../../nbs/data/07_layouts.ipynb #3524edf3
+def _split_of_classes(root: Path) -> dict[Path, str]:
+    "Each class folder under `root`, with the split that holds it, if one does."
+    folders = _class_folders(root)
+    splits = _split_folders(folders)
+    if not splits:
+        return dict.fromkeys(folders, "")
+    for folder in folders:
+        if folder not in splits and find_photos(folder):
+            log.warning(f"{folder} is left out: beside the training photos, only val/ and test/ are read.")
+    if renamed := [f"{folder.name}/ as {split}" for folder, split in splits.items() if not exact_split(folder.name)]:
+        log.info(f"It reads the folder {join_names(renamed)}.")
+    return {folder: split for parent, split in splits.items() for folder in _class_folders(_unwrapped(parent))}
+
 
 def read_folder(root: Path) -> Dataset:
     "The photos of a folder of classes, or of a folder of splits that hold classes."
-    folders, others, samples = _class_folders(root), list[Path](), list[Sample]()
-    if splits := _split_folders(folders):
-        for folder in folders:
-            if folder not in splits and find_photos(folder):
-                log.warning(f"{folder} is left out: beside the training photos, only val/ and test/ are read.")
-        if renamed := [
-            f"{folder.name}/ as {split}" for folder, split in splits.items() if not exact_split(folder.name)
-        ]:
-            log.info(f"It reads the folder {join_names(renamed)}.")
-        classes = {folder: split for parent, split in splits.items() for folder in _class_folders(_unwrapped(parent))}
-    else:
-        classes = dict.fromkeys(folders, "")
+    classes = _split_of_classes(root)
+    others: list[Path] = []
     photos = {folder: find_photos(folder, others) for folder in classes}
+    samples = []
     for folder, split in classes.items():
         inner = {} if split else _split_folders(_subfolders(folder))
-        samples += [
-            Sample(path.relative_to(root).as_posix(), path, folder.name, split or _inner_split(path, folder, inner))
-            for path in photos[folder]
-        ]
+        for path in photos[folder]:
+            name = path.relative_to(root).as_posix()
+            samples.append(Sample(name, path, folder.name, split or _inner_split(path, folder, inner)))
     if not samples:
         fix = describe_other_files(others) or "Lay them out as CLASS/*.jpg or train/CLASS/*.jpg."
         raise InputError(f"There are no photos in {root}. {fix}")
-    if sentence := describe_other_files(others):
-        log.warning(sentence)
-    if bare := [folder.relative_to(root).as_posix() for folder, found in photos.items() if not found]:
-        log.warning(f"Folders without a photo in a known format are left out: {join_names(bare)}.")
-    if not splits:
+    if others:
+        log.warning(describe_other_files(others))
+    if empty := [folder.relative_to(root).as_posix() for folder in classes if not photos[folder]]:
+        log.warning(f"Folders without a photo in a known format are left out: {join_names(empty)}.")
+    if not any(classes.values()):
         _warn_of_inner_classes(samples)
     trained = {sample.class_name for sample in samples if sample.split in ("", "train")}
     names_collide = len({*map(normalise_name, trained)}) < len(trained)
@@ -149,17 +161,18 @@ def read_folder(root: Path) -> Dataset:
 def _warn_of_typos(rows: list[TableRow], samples: list[Sample]) -> None:
     "A class with one row, whose name is near that of a class with more, may be a typo."
     sizes = Counter(sample.class_name for sample in samples)
-    usual = [name for name, size in sizes.items() if size > 1]
+    common = [name for name, size in sizes.items() if size > 1]
     lone = [(row, s.class_name) for row, s in zip(rows, samples, strict=True) if sizes[s.class_name] == 1]
     for row, name in lone[:20]:
-        if question := suggest(name, usual):
+        if question := suggest(name, common):
             log.warning(row.error(f"no other photo has the class {name!r}.{question}"))
 
 
 def read_list(path: Path) -> Dataset:
     "The photos of an image list."
+    rows = read_table(path, ["image", "class"])
     samples: dict[str, Sample] = {}
-    for row in (rows := read_table(path, ["image", "class"])):
+    for row in rows:
         name = normalise_path(row.text("image"))
         if name in samples:
             raise row.error(f"{name} is listed twice. Keep one row for each photo.")

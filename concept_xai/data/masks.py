@@ -28,8 +28,9 @@ def _values(path: Path) -> tuple[NDArray[np.int64], bool]:
         if image.mode in ("P", "L") or image.mode.startswith("I"):
             return np.asarray(ImageOps.exif_transpose(image)).astype(np.int64), False
     colours = _colours(path)
-    grey = bool((colours == (colours & 255) * 0x010101).all())
-    return (colours & 255 if grey else colours), not grey
+    if (colours == (colours & 255) * 0x010101).all():  # grey throughout
+        return colours & 255, False
+    return colours, True
 
 
 def read_mask(mask: Path | RunLengths, values: Sequence[str] = ()) -> NDArray[np.bool_]:
@@ -39,19 +40,21 @@ def read_mask(mask: Path | RunLengths, values: Sequence[str] = ()) -> NDArray[np
     if not values:
         brightness = np.asarray(open_photo(mask, backdrop="black")).max(axis=-1)
         return np.asarray(brightness > brightness.max() // 2)
-    colours, numbers = [int(v[1:], 16) for v in values if v[0] == "#"], [int(v) for v in values if v[0] != "#"]
+    colours = [int(value[1:], 16) for value in values if value.startswith("#")]
+    numbers = [int(value) for value in values if not value.startswith("#")]
     return np.isin(_colours(mask), colours) | np.isin(_values(mask)[0], numbers)
 
 # %% ../../nbs/data/10_masks.ipynb #afa62e6f
 def mask_values(path: Path) -> list[str]:
     "The values that stand for the background and for each kind of region, as a table would name them."
     values, coloured = _values(path)
-    found = np.unique(values)
-    if len(found) > 8:
+    levels = np.unique(values)
+    if len(levels) > 8:
+        background = levels[0]
         flat = scipy.ndimage.minimum_filter(values, 5) == scipy.ndimage.maximum_filter(values, 5)
-        levels, counts = np.unique(values[flat], return_counts=True)
-        levels = np.union1d(found[:1], levels[counts > 0.02 * (flat & (values != found[0])).sum()])
+        levels, areas = np.unique(values[flat], return_counts=True)
+        levels = np.union1d([background], levels[areas > 0.02 * (flat & (values != background)).sum()])
         channels = np.stack([levels >> 16, levels >> 8 & 255, levels & 255] if coloured else [levels], axis=1)
         noise = 12 if path.suffix.lower() in (".jpg", ".jpeg", ".webp") else 0
-        found = levels[[all(abs(one - channels[:n]).max(axis=1) > noise) for n, one in enumerate(channels)]]
-    return [f"#{value:06x}" if coloured else str(value) for value in found.tolist()]
+        levels = levels[[all(abs(colour - channels[:n]).max(axis=1) > noise) for n, colour in enumerate(channels)]]
+    return [f"#{level:06x}" if coloured else str(level) for level in levels.tolist()]

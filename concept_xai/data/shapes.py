@@ -8,7 +8,6 @@ __all__ = ['RunLengths', 'expand_runs', 'Shape', 'MarkedPhoto', 'number_rows', '
 # %% ../../nbs/data/15_shapes.ipynb #1f464a18
 import logging
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -112,8 +111,8 @@ def _outline(shape: Shape, scale: NDArray[np.float64]) -> NDArray[np.float64]:
     circle = (1 + np.stack([np.cos(around), np.sin(around)], axis=1)) / 2
     shares = circle if shape.kind == "ellipse" else np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
     cos, sin = np.cos(np.radians(shape.angle)), np.sin(np.radians(shape.angle))
-    start, extent = points[0], points[1] - points[0]
-    return np.asarray(start + shape.pivot * extent + (shares - shape.pivot) * extent @ [[cos, sin], [-sin, cos]])
+    extent = points[1] - points[0]
+    return np.asarray(points[0] + shape.pivot * extent + (shares - shape.pivot) * extent @ [[cos, sin], [-sin, cos]])
 
 
 def shape_mask(shape: Shape, scale: NDArray[np.float64], size: tuple[int, int]) -> RunLengths:
@@ -129,17 +128,19 @@ def shape_mask(shape: Shape, scale: NDArray[np.float64], size: tuple[int, int]) 
     if shape.kind == "polygon" and len(outline) < 3:
         raise ValueError("the polygon has fewer than three corners")
     if shape.kind == "line":
-        ImageDraw.Draw(canvas := Image.new("1", size)).line(outline.ravel().tolist(), 1, max(3, min(size) // 100))
+        canvas = Image.new("1", size)
+        ImageDraw.Draw(canvas).line(outline.ravel().tolist(), 1, max(3, min(size) // 100))
         return RunLengths.from_pixels(np.asarray(canvas))
     return RunLengths(size, coco_masks.frPyObjects([outline.ravel().tolist()], size[1], size[0])[0]["counts"])
 
 # %% ../../nbs/data/15_shapes.ipynb #ed927ffd
+@dataclass
 class ExportFile:
     "The file at `path`, with the remarks about it. `find_part` gives the part or the concept that a label names."
 
-    def __init__(self, path: Path, find_part: Callable[[str], str | None], max_pixels: int) -> None:
-        self.path, self.find_part, self.max_pixels = path, find_part, max_pixels
-        self._remarks: dict[tuple[int, str], list[str]] = defaultdict(list)
+    path: Path
+    find_part: Callable[[str], str | None]
+    places_of_remarks: dict[tuple[int, str], list[str]] = field(default_factory=dict)
 
     def error(self, place: str, message: str) -> InputError:
         return InputError(f"{self.path}, {place}: {message}")
@@ -147,31 +148,28 @@ class ExportFile:
     @contextmanager
     def reading(self, place: str) -> Iterator[None]:
         "A missing or malformed value inside the block is the fault of this `place`."
+        fix = "Correct it, or export the file again."
         try:
             yield
         except InputError:
             raise
-        except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
-            cause = (
-                first_line(error) if isinstance(error, ValueError) else "a value is not of the kind that belongs there"
-            )
-            cause = f"{error} is missing" if isinstance(error, KeyError) else cause
-            raise self.error(place, f"{cause}. Correct it, or export the file again.") from error
-
-    def check_mask_size(self, width: int, height: int) -> None:
-        if min(width, height) < 1 or width * height > self.max_pixels:
-            raise ValueError(f"the mask is {width} x {height}, and the limit is {self.max_pixels // 10**6} megapixels")
+        except KeyError as error:
+            raise self.error(place, f"{error} is missing. {fix}") from error
+        except ValueError as error:
+            raise self.error(place, f"{first_line(error)}. {fix}") from error
+        except (LookupError, TypeError, AttributeError, OverflowError) as error:
+            raise self.error(place, f"a value is not of the kind that belongs there. {fix}") from error
 
     def point_labels(self, owner: str, names: Sequence[str]) -> list[str]:
         "The `names` of an object's keypoints or, if only the object is a part, its own name for each."
         return [owner] * len(names) if self.find_part(owner) and not any(map(self.find_part, names)) else list(names)
 
     def note(self, place: str, remark: str, level: int = logging.INFO) -> None:
-        self._remarks[level, remark].append(place)
+        self.places_of_remarks.setdefault((level, remark), []).append(place)
 
     def warn(self, place: str, remark: str) -> None:
         self.note(place, remark, logging.WARNING)
 
     def log_remarks(self) -> None:
-        for (level, remark), (first, *others) in self._remarks.items():
-            log.log(level, self.error(first + f" and {len(others)} more" * bool(others), remark))
+        for (level, remark), (first, *others) in self.places_of_remarks.items():
+            log.log(level, self.error(f"{first} and {len(others)} more" if others else first, remark))

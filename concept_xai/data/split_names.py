@@ -41,12 +41,6 @@ def named_split(name: str) -> str:
 _Rows = Sequence[tuple[TableRow, Sample]]
 
 
-def _columns(rows: _Rows) -> dict[str, set[str]]:
-    "The different values in each column that may say where a photo belongs."
-    table = [row for row, _ in rows]
-    return {key: distinct_values(table, key) for key in table[0].cells if key not in ("", "image", "class")}
-
-
 def _split_in(row: TableRow, column: str) -> str:
     return named_split(normalise_name(row[column]))
 
@@ -59,41 +53,51 @@ def _holds_splits(values: set[str]) -> bool:
 def _splits_in_paths(rows: _Rows) -> list[str]:
     "Each photo's split, if the paths of some class lead through folders such as `train/` and `test/`."
     classes = {normalise_name(sample.class_name) for _, sample in rows}
-    steps = ([step for step in s.name.split("/")[:-1] if normalise_name(step) not in classes] for _, s in rows)
-    splits = [next(filter(None, map(named_split, reversed(own))), "") for own in steps]
+    splits = []
+    for _, sample in rows:
+        folders = [name for name in sample.name.split("/")[:-1] if normalise_name(name) not in classes]
+        splits.append(next(filter(None, map(named_split, reversed(folders))), ""))
     pairs = {(sample.class_name, split) for (_, sample), split in zip(rows, splits, strict=True)}
     return splits if any(split in ("val", "test") and (name, "train") in pairs for name, split in pairs) else []
 
 
 def _split_column(rows: _Rows, columns: Mapping[str, set[str]]) -> str:
+    "The one of `columns`, which come with their distinct values, that gives the split. It may be none."
     if columns.get("split"):
         return "split"
-    path, usual = rows[0][0].path, ("set", "subset", "partition", "fold")
-    found = [key for key, values in columns.items() if _holds_splits(values) or (key in usual and values == {"test"})]
-    for other in found[1:]:
-        if any(_split_in(row, other) != _split_in(row, found[0]) for row, _ in rows):
-            raise InputError(
-                f"The columns {found[0]!r} and {other!r} of {path} are two splits. Call one of them split."
-            )
-    if found:
-        log.info(f"The column {found[0]!r} of {path} gives each photo's split.")
-        return found[0]
-    unclear = [k for k, values in columns.items() if (named_split(k) and values <= YES_OR_NO.keys()) or k in usual]
+    path = rows[0][0].path
+    synonyms = {"set", "subset", "partition", "fold"}
+    fitting = [k for k, values in columns.items() if _holds_splits(values) or (k in synonyms and values == {"test"})]
+    if fitting:
+        first, *others = fitting
+        for other in others:
+            if any(_split_in(row, other) != _split_in(row, first) for row, _ in rows):
+                fix = "Call one of them split."
+                raise InputError(f"The columns {first!r} and {other!r} of {path} are two splits. {fix}")
+        log.info(f"The column {first!r} of {path} gives each photo's split.")
+        return first
+    unclear = [k for k, values in columns.items() if k in synonyms or (named_split(k) and values <= YES_OR_NO.keys())]
     if unclear and not _splits_in_paths(rows):
-        for key in unclear:
-            log.warning(
-                f"The column {key!r} of {path} is not read as the split. "
-                "If it is one, add a column split that says train, val or test."
-            )
+        fix = "If it is one, add a column split that says train, val or test."
+        for column in unclear:
+            log.warning(f"The column {column!r} of {path} is not read as the split. {fix}")
     return ""
 
 
-def _with_split(row: TableRow, sample: Sample, column: str) -> Sample:
-    if not (column and row[column]):
-        return sample
-    if not (split := _split_in(row, column)):
-        raise row.error(f"{column} is {row[column]!r}. Write train, val or test.")
-    return replace(sample, split=split)
+def _with_splits(rows: _Rows, columns: Mapping[str, set[str]], use_paths: bool) -> _Rows:
+    "With the splits of a column or, failing that and with `use_paths`, those of the folders in the paths."
+    column = _split_column(rows, columns)
+    if column:
+        splits = [_split_in(row, column) for row, _ in rows]
+        for (row, _), split in zip(rows, splits, strict=True):
+            if row[column] and not split:
+                raise row.error(f"{column} is {row[column]!r}. Write train, val or test.")
+    else:
+        splits = _splits_in_paths(rows) if use_paths else []
+        if not splits:
+            return rows
+        log.info(f"The folders in the paths of {rows[0][0].path} give each photo's split.")
+    return [(row, replace(sample, split=split)) for (row, sample), split in zip(rows, splits, strict=True)]
 
 # %% ../../nbs/data/13_split_names.ipynb #fe60190f
 _GROUP_WORDS = "patient|participant|subject|person|individual|donor|case|slide|specimen|pid"
@@ -107,30 +111,32 @@ def _is_group_name(column: str) -> bool:
 
 
 def _group_column(rows: _Rows, columns: Mapping[str, set[str]]) -> str:
-    def divides_a_class(key: str) -> bool:
-        pairs = {(sample.class_name, normalise_name(row[key])) for row, sample in rows if row[key]}
-        return len(pairs) > len({name for name, _ in pairs})
+    "The column that takes the place of `group`. It may be none."
+
+    def holds_groups(column: str) -> bool:
+        "Its values recur, and some class has several of them."
+        pairs = [(sample.class_name, normalise_name(row[column])) for row, sample in rows if row[column]]
+        return len(columns[column]) < len(pairs) and len(set(pairs)) > len({name for name, _ in pairs})
 
     path = rows[0][0].path
-    named = [key for key in columns if _is_group_name(key) or key.endswith(("_id", " id"))]
-    recurring = [key for key in named if len(columns[key]) < sum(bool(row[key]) for row, _ in rows)]
-    found = sorted(filter(divides_a_class, recurring), key=lambda key: (not _is_group_name(key), len(columns[key])))
-    if found and not _is_group_name(found[0]):
-        log.warning(f"Photos share a {found[0]!r} in {path}. If those must stay in one split, call that column group.")
+    fitting = [key for key in columns if (_is_group_name(key) or key.endswith(("_id", " id"))) and holds_groups(key)]
+    if not fitting:
         return ""
-    return next(iter(found), "")
-
-
-def _divides_groups(rows: _Rows, column: str) -> bool:
+    column = min(fitting, key=lambda key: (not _is_group_name(key), len(columns[key])))
+    if not _is_group_name(column):
+        log.warning(f"Photos share a {column!r} in {path}. If those must stay in one split, call that column group.")
+        return ""
     splits = defaultdict(set)
     for row, sample in rows:
         splits[normalise_name(row[column])].add(sample.split or "train")
-    if divided := [name for name, own in splits.items() if name and len(own) > 1]:
+    if divided := [group for group in splits if group and len(splits[group]) > 1]:
         log.warning(
-            f"Photos with one {column!r} in {rows[0][0].path} lie in several splits, which flatters a model: "
-            f"{len(divided)} of {len(splits.keys() - {''})} values, such as {divided[0]!r}. Keep each in one split."
+            f"Photos with one {column!r} in {path} lie in several splits, which flatters a model: "
+            f"{len(divided)} of {len(columns[column])} values, such as {divided[0]!r}. Keep each in one split."
         )
-    return bool(divided)
+        return ""
+    log.info(f"Photos with the same {column!r} in {path} stay in one split.")
+    return column
 
 
 def with_splits_and_groups(rows: _Rows, is_list: bool) -> list[Sample]:
@@ -138,24 +144,15 @@ def with_splits_and_groups(rows: _Rows, is_list: bool) -> list[Sample]:
 
     An image list's `split` and `group` are binding. A table of labels only fills in what the photos lack.
     """
-    columns = _columns(rows)
-    may_set_split = is_list or not any(sample.split for _, sample in rows)
-    split = _split_column(rows, columns) if may_set_split else ""
-    rows = [(row, _with_split(row, sample, split)) for row, sample in rows]
-    if is_list and not split and not columns.get("group") and (splits := _splits_in_paths(rows)):
-        log.info(f"The folders in the paths of {rows[0][0].path} give each photo's split.")
-        rows = [(row, replace(sample, split=own)) for (row, sample), own in zip(rows, splits, strict=True)]
-    if is_list and columns.get("group"):
-        group = "group"
-    elif (
-        any(sample.group for _, sample in rows)
-        or not (group := _group_column(rows, columns))
-        or _divides_groups(rows, group)
-    ):
-        group = ""
-    else:
-        log.info(f"Photos with the same {group!r} in {rows[0][0].path} stay in one split.")
-    return [replace(s, group=normalise_name(row[group]) or None) if group else s for row, s in rows]
+    table = [row for row, _ in rows]
+    columns = {key: distinct_values(table, key) for key in table[0].cells if key not in ("", "image", "class")}
+    lists_groups = is_list and bool(columns.get("group"))
+    if not any(sample.split for _, sample in rows):
+        rows = _with_splits(rows, columns, use_paths=is_list and not lists_groups)
+    if any(sample.group for _, sample in rows):
+        return [sample for _, sample in rows]
+    column = "group" if lists_groups else _group_column(rows, columns)
+    return [replace(sample, group=normalise_name(row[column]) or None) if column else sample for row, sample in rows]
 
 
 def is_bookkeeping(column: str, cells: Iterable[str]) -> bool:

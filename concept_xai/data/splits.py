@@ -10,7 +10,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-import numpy as np
 import scipy
 
 from .dataset import Sample
@@ -19,12 +18,15 @@ from ..utils.console import log
 from ..utils.errors import InputError
 
 # %% ../../nbs/data/08_splits.ipynb #609f47e5
+def _file_key(sample: Sample) -> str:
+    "The same for all copies of one file, which count as a group too."
+    return sample.digest or sample.name
+
+
 def _groups(samples: Sequence[Sample]) -> dict[tuple[str, str], list[Sample]]:
     groups = defaultdict(list)
     for sample in samples:
-        # Copies of one file count as a group too.
-        key = ("group", sample.group) if sample.group else ("photo", sample.digest or sample.name)
-        groups[key].append(sample)
+        groups[("group", sample.group) if sample.group else ("photo", _file_key(sample))].append(sample)
     return groups
 
 
@@ -50,10 +52,10 @@ def hold_out(
 def draw_test_photos(samples: Sequence[Sample], keep: Collection[str] = ()) -> set[str]:
     "The names of a fifth of the photos that are not for validation. Those named in `keep` are avoided."
     pool = [sample for sample in samples if sample.split != "val"]
-    _, usual = hold_out(pool, 0.2, "test")
-    hits = sum(sample.name in keep for sample in usual)
+    _, fifth = hold_out(pool, 0.2, "test")
+    hits = sum(sample.name in keep for sample in fifth)
     if not hits or hits >= max(10, 0.15 * len(keep)) or hits >= max(3, 0.5 * len(keep)):
-        return {sample.name for sample in usual}
+        return {sample.name for sample in fifth}
     tested = {sample.class_name for sample in hold_out(pool, 0.2, "test", keep)[1]}
     spare = {sample.name for sample in pool if sample.name in keep and sample.class_name in tested}
     return {sample.name for sample in hold_out(pool, 0.2, "test", spare)[1]}
@@ -62,7 +64,8 @@ def draw_test_photos(samples: Sequence[Sample], keep: Collection[str] = ()) -> s
 def with_test_split(samples: Sequence[Sample], keep: Collection[str]) -> list[Sample]:
     "`samples` with a newly drawn test split, which avoids the photos named in `keep`."
     test = draw_test_photos(samples, keep)
-    if keep and (kept := sorted(draw_test_photos(samples).intersection(keep) - test)):
+    kept = sorted(draw_test_photos(samples).intersection(keep) - test) if keep else []
+    if kept:
         log.info(
             f"Marked photos stay in training, and others are tested in their place: {len(kept)}, such as {kept[0]}. "
             "To test on marked photos, name a test split."
@@ -84,20 +87,19 @@ def complete_splits(samples: Sequence[Sample]) -> list[Sample]:
 # %% ../../nbs/data/08_splits.ipynb #bc2d29a6
 def assign_folds(samples: Sequence[Sample], count: int) -> dict[str, int]:
     "The fold of each photo, by its name. Copies of a file stay together, even under different groups."
-    keys = {key: n for n, key in enumerate({key for s in samples for key in (s.group, (s.digest or s.name,))} - {None})}
-    links = np.array([(keys[own := (s.digest or s.name,)], keys[s.group or own]) for s in samples]).T
-    graph = scipy.sparse.coo_array((np.ones(len(samples)), tuple(links)), shape=(len(keys),) * 2)
-    _, component = scipy.sparse.csgraph.connected_components(graph)
+    linked = scipy.cluster.hierarchy.DisjointSet(_file_key(sample) for sample in samples)
+    for members in _groups(samples).values():
+        for sample in members:
+            linked.merge(_file_key(members[0]), _file_key(sample))
     groups = defaultdict(list)
-    for sample, number in zip(samples, component[links[0]], strict=True):
-        groups[number].append(sample)
+    for sample in samples:
+        groups[linked[_file_key(sample)]].append(sample)
     if len(groups) < count:
         raise InputError(f"{count} folds need as many photos or groups, and there are {len(groups)}. Choose fewer.")
-    held, folds = [Counter[str]() for _ in range(count)], dict[str, int]()
-    for members in sorted(
-        groups.values(), key=lambda own: (-len(own), digest_of(sorted(s.digest or s.name for s in own)))
-    ):
+    held: list[Counter[str]] = [Counter() for _ in range(count)]
+    folds: dict[str, int] = {}
+    for members in sorted(groups.values(), key=lambda group: (-len(group), digest_of(sorted(map(_file_key, group))))):
         fold = min(range(count), key=lambda n: (sum(held[n][s.class_name] for s in members), held[n].total()))
         held[fold].update(sample.class_name for sample in members)
-        folds |= dict.fromkeys((sample.name for sample in members), fold)
+        folds |= {sample.name: fold for sample in members}
     return folds

@@ -10,6 +10,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from statistics import median
 
@@ -27,24 +28,27 @@ def json_rows(path: Path, text: str) -> list[TableRow]:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}. {fix}") from error
-    lists = content if isinstance(content, dict) else {"": content}
-    if not all(isinstance(own, list) and all(isinstance(name, str) for name in own) for own in lists.values()):
-        raise InputError(f"{path} is JSON, but no list of concepts. {fix}")
-    pairs = ((owner.strip(), name.strip()) for owner, names in lists.items() for name in names)
-    return [TableRow(path, n, {"class": owner, "concept": name}) for n, (owner, name) in enumerate(pairs, 1)]
+    by_class = content if isinstance(content, dict) else {"": content}
+    cells = []
+    for class_name, names in by_class.items():
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise InputError(f"{path} is JSON, but no list of concepts. {fix}")
+        cells += [{"class": class_name.strip(), "concept": name.strip()} for name in names]
+    return [TableRow(path, line, row) for line, row in enumerate(cells, 1)]
 
 
 def with_merged_classes(rows: list[TableRow]) -> list[TableRow]:
     "If each class is named just once, at the top of a block of rows, it holds for the whole block."
-    named = [n for n, row in enumerate(rows) if row["class"]]
-    if not named or not (gaps := [row for row in rows[named[0] : named[-1]] if not row["class"]]):
+    tops = [index for index, row in enumerate(rows) if row["class"]]
+    gaps = [row for row in rows[tops[0] : tops[-1]] if not row["class"]] if tops else []
+    if not gaps:
         return rows
-    if named[0] or len({normalise_name(rows[n]["class"]) for n in named}) < len(named):
+    if tops[0] > 0 or len(distinct_values(rows, "class")) < len(tops):
         log.warning(gaps[0].error("class is empty, so no class gets this row's concept. If one should, name it here."))
         return rows
     log.warning(gaps[0].error("class is empty, as in merged cells, so such rows get the class above them."))
-    blocks = zip(named, [*named[1:], len(rows)], strict=True)
-    return [replace(row, cells=row.cells | {"class": rows[a]["class"]}) for a, b in blocks for row in rows[a:b]]
+    classes = accumulate((row["class"] for row in rows), lambda above, cell: cell or above)
+    return [replace(row, cells=row.cells | {"class": name}) for row, name in zip(rows, classes, strict=True)]
 
 # %% ../../nbs/data/14_table_checks.ipynb #7ecb957e
 _CONCEPT_COLUMNS = {"", "class", "concept", "part", "finding", "part_description", "part description"}
@@ -52,46 +56,50 @@ _CONCEPT_COLUMNS = {"", "class", "concept", "part", "finding", "part_description
 
 def presence_column(rows: Sequence[TableRow]) -> str:
     "The column that says whether a row's class has its concept, if there is one."
-    for key in ("present", "presence", "has", "value"):
-        cells = {normalise_name(row[key]) for row in rows if row["class"]} - {""}
-        if cells and (key == "present" or all(re.fullmatch(r"[01]([.,]0*)?", c) or c in YES_OR_NO for c in cells)):
-            return key
+    for column in ("present", "presence", "has", "value"):
+        values = distinct_values((row for row in rows if row["class"]), column)
+        is_binary = all(value in YES_OR_NO or re.fullmatch(r"[01]([.,]0*)?", value) for value in values)
+        if values and (column == "present" or is_binary):
+            return column
     return ""
+
+
+def _check_for_unread_classes(rows: Sequence[TableRow], unread: dict[str, set[str]], classes: set[str]) -> None:
+    path = rows[0].path
+    fix = "Write a row for each concept of each class, under the header class,concept,part."
+    if len(classes & unread.keys()) > 1:
+        raise InputError(f"{path} has a column for each class. {fix}")
+    for column, values in unread.items():
+        if len(classes & values) > 1:
+            raise InputError(f"The column {column!r} of {path} holds the classes. Call it class.")
+    starts = (re.match(r"([^,;:\t]*)[,;:\t]", row["concept"]) for row in rows)
+    if len(classes & {normalise_name(start[1]) for start in starts if start}) > 1:
+        log.warning(f"Each line of {path} is read as one concept, though some begin with a class. {fix}")
 
 
 def check_concept_columns(
     rows: Sequence[TableRow], present: str, concepts: Sequence[Concept], classes: Sequence[str]
 ) -> None:
     "Refuse, or warn of, columns that were not read. `present` is the table's `presence_column`."
-    path, known = rows[0].path, {normalise_name(name) for name in classes}
-    form = "Write a row for each concept of each class, under the header class,concept,part."
-    unread = [key for key in rows[0].cells if key not in _CONCEPT_COLUMNS | {present}]
-    values = {key: distinct_values(rows, key) for key in unread}
+    path = rows[0].path
+    unread = {key: distinct_values(rows, key) for key in rows[0].cells if key not in _CONCEPT_COLUMNS | {present}}
     if all(concept.classes is None for concept in concepts):
-        if len(known & values.keys()) > 1:
-            raise InputError(f"{path} has a column for each class. {form}")
-        if holder := next((key for key in unread if len(values[key] & known) > 1), ""):
-            raise InputError(f"The column {holder!r} of {path} holds the classes. Call it class.")
-        starts = {
-            normalise_name(found[1]) for row in rows if (found := re.match(r"([^,;:\t]*)[,;:\t]", row["concept"]))
-        }
-        if len(starts & known) > 1:
-            log.warning(f"Each line of {path} is read as one concept, though some begin with a class. {form}")
+        _check_for_unread_classes(rows, unread, {normalise_name(name) for name in classes})
     elif len(classes) > 1 and all(len(concept.classes or classes) == len(classes) for concept in concepts):
-        if varied := [key for key in unread if len(values[key]) > 1]:
+        if varied := [column for column, values in unread.items() if len(values) > 1]:
             raise InputError(
                 f"{path} gives every concept to every class, since its column {varied[0]!r} is not read. "
                 "Keep only the rows that hold, or add a column present of 1 and 0."
             )
         log.warning(f"{path} gives every concept to every class. Keep only the rows that hold.")
     else:
-        for key in unread:
-            if any(YES_OR_NO.get(value) is False for value in values[key]):
+        for column, values in unread.items():
+            if any(YES_OR_NO.get(value) is False for value in values):
                 log.warning(
-                    f"The column {key!r} of {path} is not read, so each row's class has its concept. "
+                    f"The column {column!r} of {path} is not read, so each row's class has its concept. "
                     "If the column says otherwise, call it present."
                 )
-    if filled := [repr(key) for key in unread if values[key]]:
+    if filled := [repr(column) for column, values in unread.items() if values]:
         log.info(f"Columns of {path} that are passed over: {join_names(filled)}.")
 
 # %% ../../nbs/data/14_table_checks.ipynb #ce4cc3b1
@@ -99,41 +107,45 @@ _MEANS_VISIBLE = {"visible": True, "visibility": True, "vis": True, "v": True, "
 _MEANS_VISIBLE |= dict.fromkeys(["hidden", "invisible", "occluded", "outside"], False)
 
 
-def _flag(row: TableRow, key: str, means_seen: bool) -> float:
-    word = normalise_name(row[key])
+def _flag(row: TableRow, column: str, means_visible: bool) -> float:
+    word = normalise_name(row[column])
     if word in _MEANS_VISIBLE:
-        return float(_MEANS_VISIBLE[word] == means_seen)
-    return float(bool(YES_OR_NO[word])) if word in YES_OR_NO else row.number(key, 2)
+        return float(_MEANS_VISIBLE[word] == means_visible)
+    return float(bool(YES_OR_NO[word])) if word in YES_OR_NO else row.number(column, 2)
 
 
 def visible_rows(rows: list[TableRow]) -> list[TableRow]:
     "Without the rows of a table of marks that stand for a part that cannot be seen."
     path = rows[0].path
-    for key in rows[0].cells:
-        if (means_seen := _MEANS_VISIBLE.get(" ".join(name_words(key)).removeprefix("is "))) is not None:
-            flags = {row.line: _flag(row, key, means_seen) for row in rows if row[key]}
-            threshold = 1.5 if means_seen and max(flags.values(), default=0) == 2 else 0.5
-            if hidden := {number for number, flag in flags.items() if (flag >= threshold) != means_seen}:
-                log.info(
-                    f"The column {key!r} of {path} says that {len(hidden)} parts cannot be seen. They get no mark."
-                )
-                rows = [row for row in rows if row.line not in hidden]
+    for column in rows[0].cells:
+        means_visible = _MEANS_VISIBLE.get(" ".join(name_words(column)).removeprefix("is "))
+        if means_visible is None:
+            continue
+        flags = {row.line: _flag(row, column, means_visible) for row in rows if row[column]}
+        threshold = 1.5 if means_visible and max(flags.values(), default=0) == 2 else 0.5
+        if hidden := {line for line, flag in flags.items() if (flag >= threshold) != means_visible}:
+            log.info(f"The column {column!r} of {path} says that {len(hidden)} parts cannot be seen. They get no mark.")
+            rows = [row for row in rows if row.line not in hidden]
     zero = re.compile(r"0([.,]0*)?")
-    if corner := {r.line for r in rows if zero.fullmatch(r["x"]) and zero.fullmatch(r["y"]) and not r["width"]}:
+    corner = {row.line for row in rows if zero.fullmatch(row["x"]) and zero.fullmatch(row["y"]) and not row["width"]}
+    if corner:
         log.warning(
             f"Points at 0,0 in {path} are read as parts that cannot be seen: {len(corner)}, such as row {min(corner)}. "
             "For a click in the corner, write 1,1."
         )
-    if not (rows := [row for row in rows if row.line not in corner]):
+    if len(corner) == len(rows):
         raise InputError(f"No row of {path} marks a part that can be seen. Check its columns.")
-    return rows
+    return [row for row in rows if row.line not in corner]
 
 # %% ../../nbs/data/14_table_checks.ipynb #57b3fe46
 def check_units(path: Path, marks: Sequence[tuple[Mark, Sample]]) -> None:
-    ends = [(place[-2:], sample) for mark, sample in marks if (place := mark.point or mark.box)]
+    "Refuse, or warn of, points and boxes that do not seem to be in the pixels of their photos."
+    places = [(mark.point or mark.box, sample) for mark, sample in marks]
+    ends = [(place[-2:], sample) for place, sample in places if place]  # a point, or a box's far corner
     if not ends:
         return
-    largest, side = max(max(end) for end, _ in ends), median(max(sample.size) for _, sample in ends)
+    largest = max(max(end) for end, _ in ends)
+    side = median(max(sample.size) for _, sample in ends)
     if largest <= 1:
         raise InputError(f"{path} has no coordinate above 1. If those are fractions, give pixels instead.")
     photos = {sample.name for _, sample in ends}

@@ -11,21 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..data.dataset import Dataset
-from .array_readers import find_cifar, find_mnist, read_cifar, read_mnist
-from .cub import find_cub, read_cub
-from concept_xai.datasets.photo_readers import (
-    CARS_MIRRORS,
-    find_cars,
-    find_fitzpatrick,
-    find_imagenet,
-    find_places,
-    read_cars,
-    read_fitzpatrick,
-    read_imagenet,
-    read_places,
-)
-from .releases import parse_errors
-from ..utils.errors import InputError, suggest
+from . import array_readers, photo_readers
+from ..utils.errors import InputError, first_line, suggest
 
 # %% ../../nbs/datasets/05_catalogue.ipynb #562e2d28
 @dataclass(frozen=True)
@@ -46,52 +33,52 @@ class Release:
 RELEASES = {
     "cub": Release(
         "CUB-200-2011",
-        find_cub,
-        read_cub,
+        photo_readers.find_cub,
+        photo_readers.read_cub,
         "https://data.caltech.edu/records/65de6-vp158",
         "CUB_200_2011/ and attributes.txt",
     ),
     "cars": Release(
         "Stanford Cars",
-        find_cars,
-        read_cars,
-        f"a mirror (the official site is gone; see {CARS_MIRRORS})",
+        photo_readers.find_cars,
+        photo_readers.read_cars,
+        f"a mirror (the official site is gone; see {photo_readers.CARS_MIRRORS})",
         "cars_train/, cars_test/, devkit/ and cars_test_annos_withlabels.mat",
     ),
     "imagenet": Release(
         "ImageNet",
-        find_imagenet,
-        read_imagenet,
+        photo_readers.find_imagenet,
+        photo_readers.read_imagenet,
         "https://image-net.org (ILSVRC 2012)",
         "train/WNID/, val/ and ILSVRC2012_devkit_t12/",
         ("all", "animals"),
     ),
     "places365": Release(
         "Places365",
-        find_places,
-        read_places,
+        photo_readers.find_places,
+        photo_readers.read_places,
         "http://places2.csail.mit.edu",
         "data_256/, val_256/ and the lists of filelist_places365-standard.tar",
     ),
     "fitzpatrick17k": Release(
         "Fitzpatrick17k",
-        find_fitzpatrick,
-        read_fitzpatrick,
+        photo_readers.find_fitzpatrick,
+        photo_readers.read_fitzpatrick,
         "https://github.com/mattgroh/fitzpatrick17k",
         "fitzpatrick17k.csv and images/",
     ),
     "cifar100": Release(
         "CIFAR-100",
-        find_cifar,
-        read_cifar,
+        array_readers.find_cifar,
+        array_readers.read_cifar,
         "https://www.cs.toronto.edu/~kriz/cifar.html",
         "cifar-100-python/",
         ("fine", "super-classes"),
     ),
     "mnist": Release(
         "MNIST",
-        find_mnist,
-        read_mnist,
+        array_readers.find_mnist,
+        array_readers.read_mnist,
         "https://ossci-datasets.s3.amazonaws.com/mnist/",
         "train-images-idx3-ubyte.gz and its three companions",
         ("digits", "grid"),
@@ -108,23 +95,36 @@ def split_task(path: Path) -> tuple[Path, str]:
 def download_advice(path: Path) -> str:
     "Where to get the data set after which a missing folder is named, if it is named after one."
     name = "".join(filter(str.isalnum, path.name.lower())).removeprefix("stanford")
-    found = (each for key, each in RELEASES.items() if name in (key, f"{key}2002011", f"{key}python", f"{key}1k"))
-    return next((f" {release.advice(path)}" for release in found), "")
+    for key, release in RELEASES.items():
+        if name in (key, f"{key}2002011", f"{key}python", f"{key}1k"):
+            return release.advice(path)
+    return ""
 
 
-def identify_release(folder: Path) -> tuple[str, Path] | None:
-    "The key of the release in `folder`, and the folder that holds its files."
-    return next(((key, root) for key, release in RELEASES.items() if (root := release.find(folder))), None)
+def identify_release(folder: Path) -> tuple[str, Path]:
+    "The key of the release in `folder`, which is empty if there is none, and the folder that holds its files."
+    for key, release in RELEASES.items():
+        if root := release.find(folder):
+            return key, root
+    return "", folder
 
 
 def read_published(folder: Path, task: str = "") -> Dataset | None:
     "The published data set in `folder`, or None if it holds none."
-    found = identify_release(folder) or (("imagenet", folder) if task in RELEASES["imagenet"].tasks else None)
-    release = RELEASES[found[0]] if found else None
-    if task and task not in (tasks := release.tasks if release else ()):
-        fix = suggest(task, tasks) or (f" Choose from: {', '.join(tasks)}." if tasks else " Leave it out.")
-        raise InputError(f"The data in {folder} has no task {task!r}.{fix}")
-    if not (found and release):
+    key, root = identify_release(folder)
+    if not key and task in RELEASES["imagenet"].tasks:
+        key = "imagenet"
+    tasks = RELEASES[key].tasks if key else ()
+    if task and task not in tasks:
+        fix = f" Choose from: {', '.join(tasks)}." if tasks else " Leave it out."
+        raise InputError(f"The data in {folder} has no task {task!r}.{suggest(task, tasks) or fix}")
+    if not key:
         return None
-    with parse_errors(release.title, found[1]):
-        return release.read(found[1], *[task] * bool(task))
+    release = RELEASES[key]
+    try:
+        return release.read(root, task) if task else release.read(root)
+    except InputError:
+        raise
+    except Exception as error:  # each parser has its own errors for a damaged file
+        cause = f"The files in {root} are damaged or disagree ({first_line(error)})"
+        raise InputError(f"{cause}. Unpack {release.title} again.") from error

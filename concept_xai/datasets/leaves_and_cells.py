@@ -33,36 +33,40 @@ def _save(image: Image.Image, path: Path, rng: random.Random) -> None:
 def draw_leaf(concepts: list[str], rng: random.Random) -> tuple[Image.Image, list[_Spot]]:
     "A leaf with a spot for each of `concepts`."
     table = Image.frombytes("L", (8, 4), bytes(rng.randint(110, 255) for _ in range(32)))
-    image, spots = table.resize((256, 128)).convert("RGB"), list[_Spot]()
-    pen, reach = ImageDraw.Draw(image), rng.uniform(48, 58)
+    image = table.resize((256, 128)).convert("RGB")
+    pen = ImageDraw.Draw(image)
+    reach = rng.uniform(48, 58)
     pen.ellipse((8, 64 - reach, 248, 64 + reach), (rng.randint(50, 90), rng.randint(135, 170), rng.randint(45, 75)))
     pen.line((8, 64, 248, 64), (150, 190, 110), 2)
+    spots: list[_Spot] = []
     while len(spots) < len(concepts):
         x, y, radius = rng.uniform(28, 228), rng.uniform(28, 100), rng.uniform(5, 7)
         if math.hypot((x - 128) / 108, (y - 64) / 40) < 1 and all(math.dist((x, y), s[1:3]) > 28 for s in spots):
             spots.append((concepts[len(spots)], x, y, radius))
-            pen.ellipse((x - radius, y - radius, x + radius, y + radius), _SPOTS[spots[-1][0]])
+            pen.circle((x, y), radius, _SPOTS[spots[-1][0]])
     return image, spots
 
 
 def write_leaves(folder: Path, train: int = 30, test: int = 12, clicked: int = 10) -> None:
     "So many pictures of each class, with `concepts.csv`, `clicks.csv`, `labels.csv` and every spot in `boxes.csv`."
-    rng, clicks, boxes, labels = random.Random(0), [], [], []
-    for number in range(train + test):
+    rng = random.Random(0)
+    clicks, boxes, labels = [], [], []
+    for number, split in enumerate(["train"] * train + ["test"] * test):
         for disease, spot in _DISEASES.items():
-            name, own = f"{'train' if number < train else 'test'}/{disease}/{number:03}.jpg", []
-            if spot:
-                own = (
-                    [spot] * rng.randint(1, 6) if number % 5 else [spot] * rng.randint(4, 6) + [*_SPOTS.keys() - {spot}]
-                )
-            image, spots = draw_leaf(own, rng)
+            name = f"{split}/{disease}/{number:03}.jpg"
+            if spot is None:
+                shown = []
+            elif number % 5:
+                shown = [spot] * rng.randint(1, 6)
+            else:
+                shown = [spot] * rng.randint(4, 6) + [other for other in _SPOTS if other != spot]
+            image, spots = draw_leaf(shown, rng)
             _save(image, folder / "images" / name, rng)
             clicks += [(name, "lesion", round(x, 1), round(y, 1)) for _, x, y, _ in spots if number < clicked]
             boxes += [(name, kind, *(round(v, 1) for v in (x - r, y - r, 2 * r, 2 * r))) for kind, x, y, r in spots]
-            labels += [(name, concept, int(concept in own)) for concept in _SPOTS]
-    write_table(
-        folder / "concepts.csv", ["class", "concept", "part"], [(*row, "lesion") for row in _DISEASES.items() if row[1]]
-    )
+            labels += [(name, concept, int(concept in shown)) for concept in _SPOTS]
+    table = [(disease, spot, "lesion") for disease, spot in _DISEASES.items() if spot]
+    write_table(folder / "concepts.csv", ["class", "concept", "part"], table)
     write_table(folder / "clicks.csv", ["image", "part", "x", "y"], clicks)
     write_table(folder / "boxes.csv", ["image", "concept", "x", "y", "width", "height"], boxes)
     write_table(folder / "labels.csv", ["image", "concept", "present"], labels)
@@ -70,35 +74,37 @@ def write_leaves(folder: Path, train: int = 30, test: int = 12, clicked: int = 1
 # %% ../../nbs/datasets/12_leaves_and_cells.ipynb #85b4f82b
 _STAINS = {"red": (215, 60, 60), "blue": (60, 110, 210), "yellow": (240, 205, 60)}
 _ATTRIBUTES = {"cytoplasm": tuple(_STAINS), "nucleus": ("small", "large"), "granules": ("yes", "no")}
-_USUAL = {"type a": ("red", "small", "yes"), "type b": ("blue", "large", "yes"), "type c": ("yellow", "large", "no")}
+_TYPICAL = {"type a": ("red", "small", "yes"), "type b": ("blue", "large", "yes"), "type c": ("yellow", "large", "no")}
 
 
 def draw_cell(cytoplasm: str, nucleus: str, granules: str, rng: random.Random) -> Image.Image:
+    "A cell with these values of its three attributes."
     image = Image.new("RGB", (128, 128), (235, rng.randint(215, 230), 210))
-    pen, x, y = ImageDraw.Draw(image), rng.uniform(48, 80), rng.uniform(48, 80)
-
-    def disc(x: float, y: float, radius: float, colour: tuple[int, int, int]) -> None:
-        pen.ellipse((x - radius, y - radius, x + radius, y + radius), colour)
-
-    disc(x, y, rng.uniform(38, 44), _STAINS[cytoplasm])
-    for step in range(12 * (granules == "yes")):
-        angle, distance = (step + rng.random() / 2) * math.tau / 12, rng.uniform(27, 33)
-        disc(x + distance * math.cos(angle), y + distance * math.sin(angle), 3, (250, 250, 250))
-    disc(x, y, rng.uniform(7, 10) + 11 * (nucleus == "large"), (40, 20, 60))
+    pen = ImageDraw.Draw(image)
+    x, y = rng.uniform(48, 80), rng.uniform(48, 80)
+    pen.circle((x, y), rng.uniform(38, 44), _STAINS[cytoplasm])
+    if granules == "yes":
+        for step in range(12):
+            angle = (step + rng.random() / 2) * math.tau / 12
+            distance = rng.uniform(27, 33)
+            pen.circle((x + distance * math.cos(angle), y + distance * math.sin(angle)), 3, (250, 250, 250))
+    pen.circle((x, y), rng.uniform(7, 10) + (11 if nucleus == "large" else 0), (40, 20, 60))
     return image
 
 
 def write_cells(folder: Path, train: int = 40, test: int = 20) -> None:
     "So many pictures of each class, with `attributes.csv`."
-    rng, rows = random.Random(0), []
-    for number in range(train + test):
-        for kind, usual in _USUAL.items():
-            name, values = f"{'train' if number < train else 'test'}/{kind}/{number:03}.jpg", list(usual)
+    rng = random.Random(0)
+    rows = []
+    for number, split in enumerate(["train"] * train + ["test"] * test):
+        for cell_type, typical in _TYPICAL.items():
+            name = f"{split}/{cell_type}/{number:03}.jpg"
+            values = list(typical)
             if number % 4 == 0:
                 column, choices = rng.choice(list(enumerate(_ATTRIBUTES.values())))
-                values[column] = rng.choice([value for value in choices if value != usual[column]])
+                values[column] = rng.choice([value for value in choices if value != typical[column]])
             _save(draw_cell(values[0], values[1], values[2], rng), folder / "images" / name, rng)
-            rows.append([name, *(value * (rng.random() > 0.05) for value in values)])
+            rows.append([name, *(value if rng.random() > 0.05 else "" for value in values)])
     write_table(folder / "attributes.csv", ["image", *_ATTRIBUTES], rows)
 
 

@@ -14,18 +14,11 @@ from ..data.annotation_files import check_export_size, is_export, read_export
 from ..data.dataset import Concept, Dataset, Mark, Sample
 from ..data.duplicates import warn_of_duplicates
 from ..data.images import inspect_photos
-from ..data.labels import is_wide_table, read_labels, with_table_splits
+from ..data.labels import with_labels
 from ..data.layouts import read_folder, read_list
 from ..data.splits import complete_splits
-from concept_xai.data.supervision import (
-    parse_concepts,
-    part_descriptions,
-    part_rows,
-    read_clicks,
-    read_concept_rows,
-    read_regions,
-)
-from ..data.tables import check_table_size, english_name, find_header, normalise_name, read_text
+from ..data.supervision import read_clicks, read_regions, with_concepts
+from ..data.tables import check_table_size, english_name, normalise_name, read_text, table_header
 from .catalogue import download_advice, read_published, split_task
 from ..utils.console import log
 from ..utils.errors import InputError
@@ -36,23 +29,25 @@ def read_layout(path: Path) -> Dataset:
     "What the names of the files say, before any photo is opened."
     path, task = split_task(path)
     if not path.exists():
-        raise InputError(f"There is no folder or image list at {path}.{download_advice(path) or ' Check the path.'}")
+        raise InputError(f"There is no folder or image list at {path}. {download_advice(path) or 'Check the path.'}")
     return read_published(path, task) or (read_list(path) if path.is_file() else read_folder(path))
 
 
 def _check_classes(data: Dataset, path: Path) -> None:
-    if len(data.classes) < 2:
-        found = f"only one class, {data.classes[0]!r}" if data.classes else "no class"
-        inner = path / data.classes[0] if data.classes else path
-        fix = f" If the classes are inside it, give {inner}." * (inner != path and inner.is_dir())
-        raise InputError(f"{path} has {found}. A classifier needs at least two, each in a folder of its own.{fix}")
+    rule = "A classifier needs at least two, each in a folder of its own."
+    if not data.classes:
+        raise InputError(f"{path} has no class. {rule}")
+    if len(data.classes) == 1:
+        inner = path / data.classes[0]
+        fix = f" If the classes are inside it, give {inner}." if inner != path and inner.is_dir() else ""
+        raise InputError(f"{path} has only one class, {data.classes[0]!r}. {rule}{fix}")
 
 
 def read_classes(place: PathLike) -> tuple[str, ...]:
     "The classes of a data set, without opening a photo, or those of a text file with one a line."
     path = Path(place).expanduser()
-    if path.suffix.lower() == ".txt" and not find_header(text := read_text(path), ["image", "class"]):
-        names = [" ".join(line.split()) for line in text.split("\n") if line.strip()]
+    if path.suffix.lower() == ".txt" and not table_header(path, ["image", "class"]):
+        names = [" ".join(line.split()) for line in read_text(path).split("\n") if line.strip()]
         data = Dataset(tuple(sorted({normalise_name(name): name for name in reversed(names)}.values())), ())
     else:
         data = read_layout(path)
@@ -68,53 +63,57 @@ def _warn_of_grey_levels(photos: Sequence[Sample]) -> None:
             f"The photos' grey levels have different ranges: white is read as {low} in {dark}, and as {high} in "
             f"{bright}. If their brightness matters, save all of them with 8 bits."
         )
-    if len(dim := [photo.name for photo in photos if max(photo.thumbnail) < 64]) > len(photos) / 2:
+    dim = [photo.name for photo in photos if max(photo.thumbnail) < 64]
+    if len(dim) > len(photos) / 2:
         log.warning(
             f"Most photos are very dark: {len(dim)} of {len(photos)}, such as {dim[0]}. If they hold 8 to 14 bits in "
             "files of 16, scale them to the full range, or save them with 8 bits."
         )
 
 
-def _inspected(data: Dataset, skip_unreadable: bool) -> list[Sample]:
+def _inspected(data: Dataset, skip_unreadable: bool) -> Dataset:
     "The photos with their sizes and digests. An unreadable one that is skipped keeps an empty digest."
     infos, problem = inspect_photos([sample.path for sample in data.samples])
     if problem and not (skip_unreadable and infos):
         raise InputError(f"{problem}\nFix or remove them, or leave them out with --skip-unreadable.")
     if problem:
         log.warning(f"{problem} They are left out.")
-    return [replace(s, **infos[s.path]._asdict()) if s.path in infos else s for s in data.samples]
+    samples = tuple(replace(s, **infos[s.path]._asdict()) if s.path in infos else s for s in data.samples)
+    return replace(data, samples=samples)
 
 # %% ../../nbs/datasets/06_loading.ipynb #40356ba4
 def _labelled_for(data: Dataset, concepts: Sequence[Concept]) -> tuple[Sample, ...]:
     "The photos, with the data set's own labels for just these `concepts`, under their names."
-    own = {concept.name for concept in data.concepts}
-    names = {c.name if c.name in own else english_name(c.name): c.name for c in concepts}
+    bundled = {concept.name for concept in data.concepts}
+    names = {c.name if c.name in bundled else english_name(c.name): c.name for c in concepts}
     return tuple(replace(s, labels={names[k]: v for k, v in s.labels.items() if k in names}) for s in data.samples)
-
-
-def _with_concepts(data: Dataset, path: Path) -> Dataset:
-    concepts = parse_concepts(rows := read_concept_rows(path), data.classes)
-    samples = _labelled_for(data, [concept for concept in concepts if concept.classes is None])
-    data = replace(data, part_rows=part_rows(rows), part_descriptions=part_descriptions(rows, concepts))
-    return replace(data, concepts=concepts, samples=samples)
 
 
 _MarkReader = Callable[[Path, Sequence[Sample], Sequence[Concept]], dict[str, tuple[Mark, ...]]]
 
 
-def _mark_files(clicks: PathLike | None, regions: PathLike | None) -> list[tuple[Path, _MarkReader]]:
+def _mark_files(clicks: Path | None, regions: Path | None) -> list[tuple[Path, _MarkReader]]:
     "Each file of marks with its reader. An export holds both kinds, so one that is given twice is read once."
     files: list[tuple[Path, _MarkReader]] = []
-    for given, read_rows in ((clicks, read_clicks), (regions, read_regions)):
-        if given is None:
-            continue
-        if not is_export(path := Path(given).expanduser()):
+    for path, read_rows in ((clicks, read_clicks), (regions, read_regions)):
+        if path and not is_export(path):
             check_table_size(path)
             files.append((path, read_rows))
-        elif not any(path.resolve() == other.resolve() for other, _ in files):
+        elif path and not any(path.resolve() == other.resolve() for other, _ in files):
             check_export_size(path)
             files.append((path, read_export))
     return files
+
+
+def _with_marks(data: Dataset, files: Sequence[tuple[Path, _MarkReader]]) -> Dataset:
+    "A concept without a part becomes its own part once it is marked."
+    samples = data.samples
+    for path, read in files:
+        marks = read(path, samples, data.concepts)
+        samples = tuple(replace(s, marks=s.marks + marks.get(s.name, ())) for s in samples)
+    marked = {mark.concept for sample in samples for mark in sample.marks if mark.concept == mark.part}
+    concepts = tuple(replace(c, part=c.part or c.name) if c.name in marked else c for c in data.concepts)
+    return replace(data, samples=samples, concepts=concepts)
 
 # %% ../../nbs/datasets/06_loading.ipynb #3704d75d
 def load_data(
@@ -146,36 +145,27 @@ def read_data(
 ) -> Dataset:
     "As `load_data`. Without a file of `concepts`, any `stored` ones take the place of the data set's own."
     path = Path(path).expanduser()
-    for file in filter(None, (concepts, labels)):
-        check_table_size(Path(file).expanduser())
+    tables = [None if table is None else Path(table).expanduser() for table in (concepts, clicks, regions, labels)]
+    concepts, clicks, regions, labels = tables
+    for table in filter(None, (concepts, labels)):
+        check_table_size(table)
     mark_files = _mark_files(clicks, regions)
     data = read_layout(path)
     _check_classes(data, path)
-    if concepts is not None:
-        data = _with_concepts(data, Path(concepts).expanduser())
+    if concepts:
+        described = with_concepts(data, concepts)
+        data = replace(described, samples=_labelled_for(data, [c for c in described.concepts if c.classes is None]))
     elif stored:
         data = replace(data, concepts=stored, samples=_labelled_for(data, stored))
-    samples, vocabulary = _inspected(data, skip_unreadable), data.concepts
-    if labels is not None:
-        wide = is_wide_table(labels := Path(labels).expanduser())
-        replaced = concepts is None and not stored and wide  # a data set's own
-        answered, vocabulary = read_labels(labels, samples, () if replaced else vocabulary)
-        samples = with_table_splits(labels, samples) if wide else samples
-        samples = [replace(s, labels={**s.labels, **answered.get(s.name, {})}) for s in samples]
-    for mark_file, read in mark_files:
-        marks = read(mark_file, samples, vocabulary)
-        samples = [replace(s, marks=s.marks + marks.get(s.name, ())) for s in samples]
-    marked = {mark.concept for sample in samples for mark in sample.marks if mark.concept == mark.part}
-    vocabulary = tuple(replace(c, part=c.part or c.name) if c.name in marked else c for c in vocabulary)
-    readable = [replace(sample, path=sample.path.absolute()) for sample in samples if sample.digest]
-    bundled = (
-        bool(vocabulary)
-        and not split_task(path)[1]
-        and all(table is None for table in (concepts, labels, clicks, regions))
-    )
+    data = _inspected(data, skip_unreadable)
+    if labels:
+        data = with_labels(data, labels, keep_concepts=bool(concepts or stored))
+    data = _with_marks(data, mark_files)
+    readable = [replace(sample, path=sample.path.absolute()) for sample in data.samples if sample.digest]
+    _, task = split_task(path)
+    bundled = bool(data.concepts) and not task and not any(tables)
     drawn = not any(sample.split == "test" for sample in readable)
-    data = replace(data, samples=tuple(complete_splits(readable)), concepts=vocabulary)
-    data = replace(data, bundled_concepts=bundled, auto_test_split=drawn)
+    data = replace(data, samples=tuple(complete_splits(readable)), bundled_concepts=bundled, auto_test_split=drawn)
     warn_of_duplicates(data)
     _warn_of_grey_levels(data.samples)
     return data

@@ -14,12 +14,12 @@ from PIL import Image
 
 from ..data.dataset import Dataset, Sample
 from ..data.images import open_photo
-from ..data.tables import read_text, write_table
-from .array_readers import MNIST_STEMS, read_arrays, read_digits, write_digits, write_pickles
+from ..data.tables import write_table
+from .array_readers import read_arrays, read_digits, write_digits, write_pickles
 from .catalogue import identify_release, split_task
-from .cub import attribute_names
 from .loading import read_layout
-from .releases import write_lines
+from .photo_readers import attribute_names
+from .releases import read_lines, write_lines
 from ..utils.console import progress
 from ..utils.errors import InputError, check_number
 from ..utils.files import PathLike, atomic_write
@@ -30,8 +30,9 @@ def first_photos(samples: Sequence[Sample], train: int | None, test: int | None)
     seen: Counter[tuple[str, str]] = Counter()
     kept = []
     for sample in samples:
-        seen[key := (sample.class_name, sample.split)] += 1
-        if (most := train if sample.split in ("train", "") else test) is None or seen[key] <= most:
+        seen[sample.class_name, sample.split] += 1
+        limit = train if sample.split in ("train", "") else test
+        if limit is None or seen[sample.class_name, sample.split] <= limit:
             kept.append(sample)
     return kept
 
@@ -45,7 +46,7 @@ def _shrink(sample: Sample, target: Path, side: int) -> tuple[float, float]:
     return width / photo.width, height / photo.height
 
 # %% ../../nbs/datasets/11_subsets.ipynb #340d2f8b
-_COORDINATES = {  # the fields of each list that are coordinates, x and y by turns
+_CUB_PHOTO_LISTS = {  # each with the fields that are coordinates, x and y by turns
     **dict.fromkeys(["images", "image_class_labels", "train_test_split", "attributes/image_attribute_labels"], ()),
     "bounding_boxes": (1, 2, 3, 4),
     "parts/part_locs": (2, 3),
@@ -53,30 +54,33 @@ _COORDINATES = {  # the fields of each list that are coordinates, x and y by tur
 
 
 def _cut_cub(root: Path, data: Dataset, photos: list[Sample], out: Path, side: int) -> None:
-    def rows(path: Path) -> list[list[str]]:
-        return [line.split() for line in read_text(path).splitlines() if line.strip()] if path.exists() else []
-
-    target, ids = out / "CUB_200_2011", {name: key for key, name in rows(root / "images.txt")}
+    target = out / "CUB_200_2011"
+    ids = {name: key for key, name in read_lines(root / "images.txt")}
     factors = {ids[s.name]: _shrink(s, target / "images" / s.name, side) for s in progress(photos, "Shrinking photos")}
-    for name, fields in _COORDINATES.items():
-        if kept := [row for row in rows(root / f"{name}.txt") if row[0] in factors]:
-            for row in kept:
-                for turn, field in enumerate(fields):
-                    row[field] = f"{float(row[field]) * factors[row[0]][turn % 2]:.1f}"
-            write_lines(target / f"{name}.txt", kept)
+    for name, fields in _CUB_PHOTO_LISTS.items():
+        rows = [row for row in read_lines(root / f"{name}.txt", optional=True) if row[0] in factors]
+        for row in rows:
+            for turn, field in enumerate(fields):
+                row[field] = f"{float(row[field]) * factors[row[0]][turn % 2]:.1f}"
+        if rows:
+            write_lines(target / f"{name}.txt", rows)
     for name in ("classes", "parts/parts", "attributes/class_attribute_labels_continuous"):
-        write_lines(target / f"{name}.txt", rows(root / f"{name}.txt"))
+        write_lines(target / f"{name}.txt", read_lines(root / f"{name}.txt", optional=True))
     write_lines(out / "attributes.txt", attribute_names(root).items())
     classes = {sample.class_name for sample in photos}
-    placed = (c for c in data.concepts if c.part and not c.name.endswith(("upperparts", "underparts")))
-    placed = (c for c in placed if c.part != "crown" or c.name.endswith("crown"))  # not the whole head's patterns
-    owners = {concept: sorted(classes.intersection(concept.classes or ())) for concept in placed}
-    if table := [(name, c.name, c.part) for c, names in owners.items() if len(names) >= 3 for name in names]:
+    table = []
+    for concept in data.concepts:
+        owners = sorted(classes.intersection(concept.classes or ()))
+        spans_head = concept.part == "crown" and not concept.name.endswith("crown")
+        spans_body = concept.name.endswith(("upperparts", "underparts"))
+        if concept.part and not spans_head and not spans_body and len(owners) >= 3:
+            table += [(name, concept.name, concept.part) for name in owners]
+    if table:
         write_table(out / "concepts.csv", ["class", "concept", "part"], table)
 
 # %% ../../nbs/datasets/11_subsets.ipynb #e5cc5494
 def _cut_arrays(kind: str, root: Path, photos: list[Sample], out: Path) -> None:
-    rows = {split: [int(Path(s.name).stem) for s in photos if s.split == split] for split in MNIST_STEMS}
+    rows = {split: [int(Path(s.name).stem) for s in photos if s.split == split] for split in ("train", "test")}
     if kind == "mnist":
         for split, kept in rows.items():
             write_digits(out, split, *(array[kept] for array in read_digits(root, split)))
@@ -90,9 +94,11 @@ def _cut_arrays(kind: str, root: Path, photos: list[Sample], out: Path) -> None:
 
 
 def _cut_to_list(photos: list[Sample], out: Path, side: int) -> None:
-    columns, rows = list(dict.fromkeys(key for sample in photos for key in sample.columns)), []
+    columns = list(dict.fromkeys(key for sample in photos for key in sample.columns))
+    rows = []
     for number, sample in enumerate(progress(photos, "Shrinking photos")):
-        _shrink(sample, out / (name := f"images/{number:06}.jpg"), side)
+        name = f"images/{number:06}.jpg"
+        _shrink(sample, out / name, side)
         rows.append([name, sample.class_name, sample.split, *(sample.columns.get(key, "") for key in columns)])
     write_table(out / "images.csv", ["image", "class", "split", *columns], rows)
 
@@ -113,10 +119,12 @@ def cut_sample(
     for name, value, least in (("classes", classes, 2), ("train", train, 1), ("test", test, 1), ("side", side, 16)):
         if value is not None:
             check_number(f"sample's {name}", value, least, 10**7)
-    if (out := Path(out).expanduser()).exists() and (out.is_file() or any(out.iterdir())):
+    source = Path(source).expanduser()
+    out = Path(out).expanduser()
+    if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} exists already. Name a new folder for the sample.")
-    folder, task = split_task(source := Path(source).expanduser())
-    kind, root = identify_release(folder) or ("", folder)
+    folder, task = split_task(source)
+    kind, root = identify_release(folder)
     if task and kind in ("cifar100", "mnist"):
         raise InputError(f"A sample of {folder} serves all its tasks. Leave out ::{task} here, and name it on loading.")
     data = read_layout(source)

@@ -28,9 +28,8 @@ def make_species(seed: int = 0) -> dict[str, Bird]:
     "A typical bird of each of twelve species, by name."
     rng = random.Random(seed)
     pairs = list(itertools.product(BIRD_TRAITS["crown", "colour"], BIRD_TRAITS["tail", "shape"]))
-    assigned = {
-        trait: rng.sample(values * (len(pairs) // len(values)), len(pairs)) for trait, values in BIRD_TRAITS.items()
-    }
+    count = len(pairs)
+    assigned = {trait: rng.sample(values * (count // len(values)), count) for trait, values in BIRD_TRAITS.items()}
     species = {}
     for index, (crown, tail) in enumerate(pairs):
         bird = Bird({trait: values[index] for trait, values in assigned.items()}, seed + index)
@@ -41,13 +40,15 @@ def make_species(seed: int = 0) -> dict[str, Bird]:
 
 def sample_bird(typical: Bird, seed: int) -> Bird:
     "Another bird of the same species."
-    rng, other = random.Random(f"variation {seed}"), Bird.random(seed).traits
+    rng = random.Random(f"variation {seed}")
+    other = Bird.random(seed).traits
     return Bird({t: other[t] if rng.random() < _VARIATION else value for t, value in typical.traits.items()}, seed)
 
 # %% ../../nbs/datasets/09_synthetic_dataset.ipynb #d45b67fd
 def write_birds(folder: Path, train: int = 40, test: int = 15, clicked: int = 20, seed: int = 0) -> None:
     "Draw `train` and `test` pictures of each species into `folder`, with their tables."
-    species, rng = make_species(seed), random.Random(seed)
+    species = make_species(seed)
+    rng = random.Random(seed)
     splits = ["train"] * train + ["test"] * test
     birds = {
         f"{split}/{name}/{number:03}.jpg": sample_bird(typical, rng.getrandbits(48))
@@ -57,15 +58,16 @@ def write_birds(folder: Path, train: int = 40, test: int = 15, clicked: int = 20
     (folder / "truth").mkdir(parents=True, exist_ok=True)
     points, boxes, labels = [], [], []
     for name, bird in progress(birds.items(), "Drawing birds"):
-        drawing, path = bird.draw(), folder / "images" / name
+        drawing = bird.draw()
+        path = folder / "images" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         drawing.image.save(path, quality=92)
         points += [(name, part, *point) for part, point in drawing.points.items()]
         boxes += [(name, part, *box) for part, box in drawing.boxes.items()]
         labels += [(name, concept, int(concept in bird.concepts)) for concept in BIRD_CONCEPTS]
-    table = [
-        (name, c, part) for c, part in BIRD_CONCEPTS.items() for name, bird in species.items() if c in bird.concepts
-    ]
+    table = []
+    for concept, part in BIRD_CONCEPTS.items():
+        table += [(name, concept, part) for name, bird in species.items() if concept in bird.concepts]
     first = [name for name in birds if name.startswith("train/")][:clicked]
     write_table(folder / "concepts.csv", ["class", "concept", "part"], table)
     write_table(folder / "clicks.csv", ["image", "part", "x", "y"], [row for row in points if row[0] in first])

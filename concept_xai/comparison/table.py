@@ -8,8 +8,8 @@ __all__ = ['COMPARED_METRICS', 'ComparisonRow', 'Comparison']
 # %% ../../nbs/comparison/03_table.ipynb #51d5dc39
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ from ..views.plots import shorten
 
 # %% ../../nbs/comparison/03_table.ipynb #bb0bdd54
 COMPARED_METRICS = ("accuracy", "pointing", "swapped", "centre", "unplaced", "concepts_per_class")
+_Record = dict[str, str | float | None]
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class ComparisonRow:
     "One method's metrics for each seed, with its supervision and settings."
 
     method: str
-    fits: Sequence[Mapping[str, Any]] = field(default_factory=tuple)  # the figures of each seed
+    fits: Sequence[Mapping[str, Any]] = ()  # the figures of each seed
     backbone: str = ""
     supervision: str = ""
     departures: str = ""
@@ -52,117 +53,125 @@ class ComparisonRow:
         tuned = "; ".join(dict.fromkeys(row.tuned for row in rows))
         return replace(rows[0], fits=[fit for row in rows for fit in row.fits], tuned=tuned, folds=len(rows))
 
-    def attribute_records(self) -> list[dict[str, str | float | None]]:
-        "The mean figures of each attribute, and first of all together."
-        tables, records = [fit["attributes"] for fit in self.fits if "attributes" in fit], []
-        for attribute, first in tables[0].items() if tables else ():
-            record: dict[str, str | float | None] = {"method": self.method, "attribute": attribute or "all"}
-            for name in first:
-                values = [value for table in tables if (value := table[attribute][name]) is not None]
-                record[name] = statistics.fmean(values) if values else None
-            records.append(record)
-        return records
-
     def spread(self, name: str) -> tuple[float | None, float | None]:
         "A figure's mean and deviation, or None for what does not exist."
         values = [fit[name] for fit in self.fits if not math.isnan(fit[name])]
         return statistics.fmean(values) if values else None, statistics.stdev(values) if len(values) > 1 else None
 
     def outcomes(self) -> dict[str, Tensor]:
-        "What happened on each test photo, as the mean over the seeds, or nothing if a fit did not keep that."
-        kept: list[Any] = [fit.get("outcomes") for fit in self.fits]
-        names = kept[0] if kept and all(kept) else ()
-        folds = batches(kept, max(len(kept) // self.folds, 1))
+        "What happened on each test photo, as the mean over the seeds, or nothing unless every fit has that."
+        if not self.fits or not all(fit.get("outcomes") for fit in self.fits):
+            return {}
+        folds = batches([fit["outcomes"] for fit in self.fits], len(self.fits) // self.folds)
         return {
-            name: torch.cat([torch.tensor([each[name] for each in own]).double().mean(dim=0) for own in folds])
-            for name in names
+            name: torch.cat([torch.tensor([seed[name] for seed in fold]).double().mean(dim=0) for fold in folds])
+            for name in folds[0][0]
         }
 
-    def record(self) -> dict[str, str | float | None]:
-        figures = {
-            name + end: x for name in COMPARED_METRICS for end, x in zip(("", "_sd"), self.spread(name), strict=True)
-        }
-        given = {"backbone": self.backbone, "supervision": self.supervision, "departures": self.departures}
-        work: dict[str, str | int] = {
-            "tuned": self.tuned,
-            "trials": self.trials,
-            "seeds": len(self.fits) // self.folds,
-            "needs": self.needs,
-        }
-        return {"method": self.method, **figures, **given, **work}
+    def record(self) -> _Record:
+        record: _Record = {"method": self.method}
+        for name in COMPARED_METRICS:
+            record[name], record[f"{name}_sd"] = self.spread(name)
+        record |= {name: getattr(self, name) for name in ("backbone", "supervision", "departures", "tuned", "trials")}
+        return record | {"seeds": len(self.fits) // self.folds, "needs": self.needs}
+
+    def attribute_records(self) -> list[_Record]:
+        "The mean figures of each attribute, and first of all together."
+        tables = [fit["attributes"] for fit in self.fits if "attributes" in fit]
+        if not tables:
+            return []
+        records = []
+        for attribute, names in tables[0].items():
+            record: _Record = {"method": self.method, "attribute": attribute or "all"}
+            for name in names:
+                values = [table[attribute][name] for table in tables if table[attribute][name] is not None]
+                record[name] = statistics.fmean(values) if values else None
+            records.append(record)
+        return records
 
 # %% ../../nbs/comparison/03_table.ipynb #6eb70923
-def _for_spreadsheet(value: str | float | None, column: str = "") -> str:
-    if isinstance(value, str):
-        return value
-    return "" if value is None else f"{value:.2g}" if column.endswith("_p") else f"{round(value, 2):g}"
+_METRIC_HEADER = ("Method", "Accuracy", "Pointing", "Swapped", "Centre", "Unplaced", "Concepts per class")
+_ATTRIBUTE_HEADER = ("Method", "Attribute", "Accuracy", "Usual", "Macro F1", "Usual", "Atypical", "Classmate")
+_METRIC_NUMBERS = range(1, len(_METRIC_HEADER))  # the columns that are aligned to the right
+_ATTRIBUTE_NUMBERS = range(2, len(_ATTRIBUTE_HEADER))
+_ATTRIBUTE_METRICS = {"attribute_accuracy": "usual_value", "attribute_f1": "usual_value", "atypical": "classmate"}
 
-# %% ../../nbs/comparison/03_table.ipynb #0d5d634d
-_HEADER = ("Method", "Accuracy", "Pointing", "Swapped", "Centre", "Unplaced", "Concepts per class")
-_HEADER_REST = ("Backbone", "Supervision", "Tuned", "Departures")
-_ATTRIBUTE_COLUMNS = {
-    **{"method": "Method", "attribute": "Attribute"},
-    **{"attribute_accuracy": "Accuracy", "attribute_accuracy_usual_value": "Usual"},
-    **{"attribute_f1": "Macro F1", "attribute_f1_usual_value": "Usual"},
-    **{"atypical": "Atypical", "atypical_classmate": "Classmate"},
-}
+
+def _csv(records: Sequence[_Record]) -> str:
+    def cell(column: str, value: str | float | None) -> str:
+        if value is None or isinstance(value, str):
+            return value or ""
+        return f"{value:.2g}" if column.endswith("_p") else f"{round(value, 2):g}"
+
+    return to_csv(records[0], (map(cell, record, record.values()) for record in records))
+
+
+def _number(value: object) -> str:
+    return "n/a" if value is None else f"{value:.1f}"
 
 
 def _cells(row: ComparisonRow) -> list[str]:
-    def figure(name: str) -> str:
+    cells = [row.method]
+    for name in COMPARED_METRICS:
         mean, deviation = row.spread(name)
-        shown = deviation is not None and name in ("accuracy", "pointing", "swapped")
-        return "n/a" if mean is None else f"{mean:.1f} ± {deviation:.1f}" if shown else f"{mean:.1f}"
-
+        with_deviation = deviation is not None and name in ("accuracy", "pointing", "swapped")
+        cells.append(f"{mean:.1f} ± {deviation:.1f}" if with_deviation else _number(mean))
     tuned = f"{row.tuned} (best of {row.trials})" if row.tuned else "not tuned"
-    return [row.method, *map(figure, COMPARED_METRICS), row.backbone, row.supervision, tuned, row.departures or "none"]
+    return [*cells, row.backbone, row.supervision, tuned, row.departures or "none"]
 
 
-def _paired_columns(first: str, tests: Mapping[str, PairedDifference]) -> dict[str, str | float | None]:
-    columns: dict[str, str | float | None] = {"versus": first if tests else ""}
+def _attribute_cells(record: _Record) -> list[str]:
+    cells = [str(record["method"]), str(record["attribute"])]
+    for name, control in _ATTRIBUTE_METRICS.items():
+        cells += [_number(record[name]), _number(record[f"{name}_{control}"])]
+    return cells
+
+
+def _paired_columns(first: str, tests: Mapping[str, PairedDifference]) -> _Record:
+    columns: _Record = {"versus": first if tests else ""}
     for name in ("accuracy", "pointing"):
         values = astuple(tests[name]) if name in tests else (math.nan,) * 4
-        ends = ("difference", "difference_low", "difference_high", "p")
-        columns |= {f"{name}_{end}": None if math.isnan(x) else x for end, x in zip(ends, values, strict=True)}
+        for ending, value in zip(("difference", "difference_low", "difference_high", "p"), values, strict=True):
+            columns[f"{name}_{ending}"] = None if math.isnan(value) else value
     return columns
 
 
-def _paired_note(method: str, first: str, tests: Mapping[str, PairedDifference]) -> str:
-    def described(test: PairedDifference) -> str:
-        interval = "" if math.isnan(test.low) else f"{test.low:+z.1f} to {test.high:+z.1f}; "
-        return f"{test.value:+z.1f} ({interval}p = {test.p:.2g})"
+def _describe_test(name: str, test: PairedDifference) -> str:
+    interval = "" if math.isnan(test.low) else f"{test.low:+z.1f} to {test.high:+z.1f}; "
+    return f"{name} {test.value:+z.1f} ({interval}p = {test.p:.2g})"
 
-    return f"{method} against {first}, photo by photo: {', '.join(f'{k} {described(t)}' for k, t in tests.items())}."
+# %% ../../nbs/comparison/03_table.ipynb #0d5d634d
+def _has_pointing(rows: Sequence[ComparisonRow]) -> bool:
+    return any(row.spread("pointing")[0] is not None for row in rows)
 
 
-def _dots(
-    axis: Axes, rows: Sequence[ComparisonRow], name: str, colour: str, marker: str, label: str | None = None
-) -> None:
-    found = [(y, mean, sd or 0) for y, (mean, sd) in enumerate(row.spread(name) for row in rows) if mean is not None]
-    if found:
-        ys, means, deviations = zip(*found, strict=True)
-        axis.errorbar(means, ys, xerr=deviations, fmt=marker, color=colour, ms=5, elinewidth=1.2, label=label)
+def _dots(axis: Axes, rows: Sequence[ComparisonRow], name: str, **style: Any) -> None:
+    spreads = enumerate(row.spread(name) for row in rows)
+    if dots := [(y, mean, deviation or 0) for y, (mean, deviation) in spreads if mean is not None]:
+        ys, means, deviations = zip(*dots, strict=True)
+        axis.errorbar(means, ys, xerr=deviations, ms=5, elinewidth=1.2, **style)
 
-# %% ../../nbs/comparison/03_table.ipynb #8cfb5992
+
 def _plot(rows: Sequence[ComparisonRow]) -> Figure:
     names = [shorten(row.method, 48) for row in rows]
     figure = Figure(figsize=(7.6 + 0.08 * max(map(len, names)), 1.3 + 0.3 * len(rows)), layout="constrained")
-    left, *others = figure.subplots(1, 1 + _has_pointing(rows), sharey=True, squeeze=False)[0]
-    _dots(left, rows, "accuracy", BLUE, "o")
-    left.set_yticks(range(len(rows)), names)
-    left.set(xlabel="accuracy (%)", ylim=(len(rows) - 0.5, -0.5))
-    for axis in (left, *others):
+    axes = figure.subplots(1, 2 if _has_pointing(rows) else 1, sharey=True, squeeze=False)[0]
+    _dots(axes[0], rows, "accuracy", color=BLUE, fmt="o")
+    axes[0].set_yticks(range(len(rows)), names)
+    axes[0].set(xlabel="accuracy (%)", ylim=(len(rows) - 0.5, -0.5))
+    for axis in axes:
         axis.spines[["top", "right", "left"]].set_visible(False)
         axis.tick_params(left=False)
         axis.grid(axis="y", color="#e6e6e6")
-    if others:
-        _plot_pointing(others[0], rows)
+    if _has_pointing(rows):
+        _dots(axes[1], rows, "centre", color=GREY, fmt="|", label="control: centre")
+        _dots(axes[1], rows, "swapped", color=ORANGE, fmt="x", label="control: swapped")
+        _dots(axes[1], rows, "pointing", color=BLUE, fmt="o", label="pointing")
+        for y in (y for y, row in enumerate(rows) if not _has_pointing([row])):
+            axes[1].text(50, y, "not measured", color=GREY, size=8, ha="center", va="center", backgroundcolor="white")
+        axes[1].set(xlabel="pointing (%)", xlim=(-2, 102))
         figure.legend(loc="outside upper right", ncols=3, frameon=False, reverse=True, fontsize=9)
     return with_literal_text(figure)
-
-
-def _has_pointing(rows: Sequence[ComparisonRow]) -> bool:
-    return any(row.spread("pointing")[0] is not None for row in rows)
 
 
 def _panels(rows: Sequence[ComparisonRow]) -> dict[str, list[dict[str, Any]]]:
@@ -170,22 +179,33 @@ def _panels(rows: Sequence[ComparisonRow]) -> dict[str, list[dict[str, Any]]]:
 
     def line(row: ComparisonRow, name: str, *controls: str) -> dict[str, Any]:
         mean, deviation = row.spread(name)
-        ticks = [value for control in controls if (value := row.spread(control)[0]) is not None]
+        ticks = [value for value, _ in map(row.spread, controls) if value is not None]
         return {"method": row.method, "mean": mean, "deviation": deviation or 0, "ticks": ticks}
 
-    pointing = {
-        "Pointing (%), with a tick for each control": [line(row, "pointing", "swapped", "centre") for row in rows]
+    pointing = [line(row, "pointing", "swapped", "centre") for row in rows] if _has_pointing(rows) else []
+    return {
+        "Accuracy (%)": [line(row, "accuracy") for row in rows],
+        "Pointing (%), with a tick for each control": pointing,
     }
-    return {"Accuracy (%)": [line(row, "accuracy") for row in rows]} | (pointing if _has_pointing(rows) else {})
 
-
-def _plot_pointing(right: Axes, rows: Sequence[ComparisonRow]) -> None:
-    for name, colour, marker in (("centre", GREY, "|"), ("swapped", ORANGE, "x"), ("pointing", BLUE, "o")):
-        _dots(right, rows, name, colour, marker, name if name == "pointing" else f"control: {name}")
-    for y, row in enumerate(rows):
-        if row.spread("pointing")[0] is None:
-            right.text(50, y, "not measured", color=GREY, fontsize=8, ha="center", va="center", backgroundcolor="white")
-    right.set(xlabel="pointing (%)", xlim=(-2, 102))
+# %% ../../nbs/comparison/03_table.ipynb #8cfb5992
+def _legend(photos: int, rows: Sequence[ComparisonRow]) -> str:
+    folds = rows[0].folds
+    seeds = len(rows[0].fits) // folds
+    if folds == 1:
+        summary = f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
+    else:
+        summary = f"mean ± standard deviation over {folds} folds" + (f" of {seeds} seeds each" if seeds > 1 else "")
+    legend = f"Percentages on {photos} test photos; {summary}. Unplaced is the share of a decision that has no map."
+    if _has_pointing(rows):
+        legend += " Pointing is how often a map peaks on its part. Its controls are Swapped, which takes another"
+        legend += " concept's map, and Centre, which always points at the middle."
+    else:
+        legend += " Pointing was not measured: it needs named maps and marked test photos."
+    if any(row.attribute_records() for row in rows):
+        legend += " Usual is the control that gives each photo its class's usual value. Atypical labels are those that"
+        legend += " differ from it; Classmate, their control, takes the answers for another photo of the class."
+    return legend
 
 # %% ../../nbs/comparison/03_table.ipynb #1687d0d1
 @dataclass(frozen=True, repr=False)
@@ -196,117 +216,95 @@ class Comparison:
     photos: int  # in the test split
     groups: Sequence[int] = ()  # the number of each photo's group
 
-    def records(self) -> list[dict[str, str | float | None]]:
+    def records(self) -> list[_Record]:
         "One plain dictionary for each method, with the CSV's columns."
-        return [
-            row.record() | _paired_columns(self._first.method, self._paired.get(row.method, {})) for row in self.rows
-        ]
+        first = self._fitted[0].method
+        return [row.record() | _paired_columns(first, self._paired.get(row.method, {})) for row in self.rows]
 
-    def attribute_records(self) -> list[dict[str, str | float | None]]:
+    def attribute_records(self) -> list[_Record]:
         "One for each method and attribute, with the columns of `attributes.csv`."
         return [record for row in self.rows for record in row.attribute_records()]
 
     def csv(self) -> str:
-        records = self.records()
-        return to_csv(records[0], (map(_for_spreadsheet, record.values(), record) for record in records))
+        return _csv(self.records())
 
     def markdown(self) -> str:
-        header, *body = self._table(escape_markdown)
-        table = markdown_table(header, body, right=range(1, len(_HEADER)))
-        header, *body = ([*map(escape_markdown, cells)] for cells in self._attribute_table())
-        tables = [table, *[markdown_table(header, body, right=range(2, len(header)))] * bool(body)]
-        return "\n\n".join([*tables, *map(escape_markdown, self._notes())]) + "\n"
+        parts = []
+        for table, numbers in ((self._table, _METRIC_NUMBERS), (self._attribute_table, _ATTRIBUTE_NUMBERS)):
+            header, *body = ([escape_markdown(cell) for cell in cells] for cells in table)
+            if body:
+                parts.append(markdown_table(header, body, right=numbers))
+        return "\n\n".join([*parts, *map(escape_markdown, self._notes())]) + "\n"
 
     def latex(self) -> str:
         "A `tabular` and its notes, for a landscape page. It needs the package `array`."
         wrapped = [rf">{{\raggedright\arraybackslash}}p{{{cm}cm}}" for cm in (2.8, 1.2, 2.9, 3.8, 2.4, 5.2)]
         columns = wrapped[0] + "r" * (len(COMPARED_METRICS) - 1) + "".join(wrapped[1:])
-        table, attributes = [latex_table(self._table(str), columns)], self._attribute_table()
-        table += [r"\par\medskip\noindent", latex_table(attributes, "llrrrrrr")] * (len(attributes) > 1)
-        notes = (rf"\par\smallskip\noindent {escape_latex(note)}" for note in self._notes())
-        return "\n".join([r"{\scriptsize\setlength{\tabcolsep}{3pt}\noindent", *table, *notes, r"\par}"]) + "\n"
+        lines = [r"{\scriptsize\setlength{\tabcolsep}{3pt}\noindent", latex_table(self._table, columns)]
+        if self.attribute_records():
+            lines += [r"\par\medskip\noindent", latex_table(self._attribute_table, "llrrrrrr")]
+        lines += [rf"\par\smallskip\noindent {escape_latex(note)}" for note in self._notes()]
+        return "\n".join([*lines, r"\par}"]) + "\n"
 
     def html(self) -> str:
         "A page that needs no other file."
-        count, table, fitted = len(_HEADER), self._table(str), [row for row in self.rows if row.fits]
-        measured = [column for column in range(count) if any(cells[column] != "n/a" for cells in table[1:])]
-        tables = {"Metrics": measured, "Supervision and settings": [0, *range(count, count + len(_HEADER_REST))]}
-        values: dict[str, Any] = {"table": table, "tables": tables, "panels": _panels(fitted), "notes": self._notes()}
-        values["attributes"] = self._attribute_table()
+        header, *body = self._table
+        measured = [column for column in range(len(_METRIC_HEADER)) if any(cells[column] != "n/a" for cells in body)]
+        columns = {"Metrics": measured, "Supervision and settings": [0, *range(len(_METRIC_HEADER), len(header))]}
+        values: dict[str, Any] = {"table": self._table, "tables": columns, "attributes": self._attribute_table}
+        values |= {"panels": _panels(self._fitted), "notes": self._notes()}
         return render_template("comparison", "The methods side by side", **values)
 
     def plot(self) -> Figure:
         "Accuracy, and pointing beside its controls."
-        return _plot([row for row in self.rows if row.fits])
+        return _plot(self._fitted)
 
     def save(self, folder: Path) -> None:
-        for ending, text in {
-            "csv": self.csv(),
-            "md": self.markdown(),
-            "tex": self.latex(),
-            "html": self.html(),
-        }.items():
+        for ending, text in (
+            ("csv", self.csv()),
+            ("md", self.markdown()),
+            ("tex", self.latex()),
+            ("html", self.html()),
+        ):
             write_text(folder / f"comparison.{ending}", text)
-        if records := self.attribute_records():
-            rows = (map(_for_spreadsheet, record.values()) for record in records)
-            write_text(folder / "attributes.csv", to_csv(records[0], rows))
+        if self.attribute_records():
+            write_text(folder / "attributes.csv", _csv(self.attribute_records()))
         with atomic_write(folder / "comparison.png") as draft:
             self.plot().savefig(draft, format="png", dpi=150)
 
     @property
-    def _first(self) -> ComparisonRow:
-        return next((row for row in self.rows if row.fits), self.rows[0])
+    def _fitted(self) -> list[ComparisonRow]:
+        "The rows that could run. `compare` makes sure that there is one."
+        return [row for row in self.rows if row.fits]
 
     @cached_property
     def _paired(self) -> dict[str, dict[str, PairedDifference]]:
-        first, groups = self._first.outcomes(), torch.tensor(self.groups)
-        others = ((row.method, row.outcomes()) for row in self.rows if row is not self._first)
-        return {method: paired_tests(own, first, groups) for method, own in others if own and first}
+        "The tests of each further row against the first, where both have their outcomes."
+        first, *others = self._fitted
+        baseline = first.outcomes()
+        tested = [row for row in others if baseline and row.outcomes()]
+        return {row.method: paired_tests(row.outcomes(), baseline, torch.tensor(self.groups)) for row in tested}
 
-    def _table(self, escape: Callable[[str], str]) -> list[list[str]]:
-        lines = [[*_HEADER, *_HEADER_REST], *(_cells(row) for row in self.rows if row.fits)]
-        return [[escape(cell) for cell in cells] for cells in lines]
+    @property
+    def _table(self) -> list[list[str]]:
+        return [[*_METRIC_HEADER, "Backbone", "Supervision", "Tuned", "Departures"], *map(_cells, self._fitted)]
 
+    @property
     def _attribute_table(self) -> list[list[str]]:
-        def cell(value: str | float | None) -> str:
-            return value if isinstance(value, str) else "n/a" if value is None else f"{value:.1f}"
-
-        rows = ([cell(record[key]) for key in _ATTRIBUTE_COLUMNS] for record in self.attribute_records())
-        return [list(_ATTRIBUTE_COLUMNS.values()), *rows]
+        return [list(_ATTRIBUTE_HEADER), *map(_attribute_cells, self.attribute_records())]
 
     def _notes(self) -> list[str]:
-        fits, folds = len(self._first.fits), self._first.folds
-        over = f"{folds} folds" + f" of {fits // folds} seeds each" * (fits > folds) if folds > 1 else f"{fits} seeds"
-        summary = f"mean ± standard deviation over {over}" if fits > 1 else "one seed"
-        legend = (
-            f"Percentages on {self.photos} test photos; {summary}. Unplaced is the share of a decision that has no map."
-        )
-        if _has_pointing(self.rows):
-            legend += " Pointing is how often a map peaks on its part. Its controls are Swapped, which takes another"
-            legend += " concept's map, and Centre, which always points at the middle."
-        else:
-            legend += " Pointing was not measured: it needs named maps and marked test photos."
-        if self.attribute_records():
-            legend += " Usual is the control that gives each photo its class's usual value. Atypical labels are those"
-            legend += (
-                " that differ from it; Classmate, their control, takes the answers for another photo of the class."
-            )
-        older = "No paired test for {}: its fits or the first row's are from before version 0.3. Use --overwrite."
-        others = [row.method for row in self.rows if row.fits and row is not self._first]
-        paired = [_paired_note(name, self._first.method, self._paired[name]) for name in others if name in self._paired]
-        lacking = [name for name in others if name not in self._paired and self.groups]
-        paired += [older.format(", ".join(lacking))] * bool(lacking)
-        return [
-            legend,
-            *paired,
-            *(f"Not run: {row.method}. {' '.join(row.needs.split())}" for row in self.rows if row.needs),
-        ]
+        notes = [_legend(self.photos, self._fitted)]
+        for method, tests in self._paired.items():
+            differences = ", ".join(_describe_test(name, test) for name, test in tests.items())
+            notes.append(f"{method} against {self._fitted[0].method}, photo by photo: {differences}.")
+        return notes + [f"Not run: {row.method}. {' '.join(row.needs.split())}" for row in self.rows if row.needs]
 
     def __repr__(self) -> str:
         "The figures alone, in columns for a terminal."
-        table = [cells[: len(_HEADER)] for cells in self._table(str)]
-        lines, attributes = aligned_lines(table, right=range(1, len(_HEADER))), self._attribute_table()
-        lines += ["", *aligned_lines(attributes, right=range(2, len(attributes[0])))] * (len(attributes) > 1)
+        lines = aligned_lines([cells[: len(_METRIC_HEADER)] for cells in self._table], right=_METRIC_NUMBERS)
+        if self.attribute_records():
+            lines += ["", *aligned_lines(self._attribute_table, right=_ATTRIBUTE_NUMBERS)]
         return "\n".join([*lines, "", *self._notes()])
 
     def _repr_markdown_(self) -> str:

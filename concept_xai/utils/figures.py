@@ -6,8 +6,6 @@
 __all__ = ['BLUE', 'ORANGE', 'GREY', 'panels', 'chart', 'save_figure', 'show_grid', 'with_literal_text']
 
 # %% ../../nbs/utils/06_figures.ipynb #05cbd19c
-import base64
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -39,23 +37,14 @@ def chart(width: float = 6, height: float = 2.6) -> tuple[Figure, Axes]:
     return figure, axis
 
 # %% ../../nbs/utils/06_figures.ipynb #146ed673
-@dataclass(frozen=True, repr=False)
-class _SavedFigure:
-    path: Path
-    name: str
+def save_figure(figure: Figure, name: str) -> object:
+    "Save `figure` as `figures/name` from a notebook in or under `nbs/`, and return it for that notebook to show."
+    from IPython.display import Image
 
-    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        kind = "image/png" if self.path.suffix == ".png" else "image/jpeg"
-        return {kind: base64.b64encode(self.path.read_bytes()).decode(), "text/plain": f"figures/{self.name}"}
-
-
-def save_figure(figure: Figure, name: str) -> _SavedFigure:
-    "Save `figure` as `figures/name` from a notebook in or under `nbs/`, and show it there."
     path = next(folder for folder in Path.cwd().parents if (folder / "nbs").is_dir()) / "figures" / name
     path.parent.mkdir(parents=True, exist_ok=True)
-    settings = {"quality": 82, "optimize": True} if path.suffix == ".jpg" else {}
-    figure.savefig(path, dpi=100, pil_kwargs=settings)
-    return _SavedFigure(path, name)
+    figure.savefig(path, dpi=100, pil_kwargs={"quality": 82, "optimize": True} if path.suffix == ".jpg" else {})
+    return Image(path.read_bytes())
 
 
 def show_grid(axis: Axes, values: object, title: str) -> None:
@@ -67,17 +56,19 @@ def show_grid(axis: Axes, values: object, title: str) -> None:
 @cache
 def _family_with(letter: str) -> str:
     "An installed font that has `letter`, or nothing."
-    fonts = sorted(
-        font_manager.fontManager.ttflist, key=lambda font: (font.name != "DejaVu Sans", "Sans" not in font.name)
-    )
-    plain = (font for font in fonts if font.style == "normal" and font.weight == 400 and "Resort" not in font.name)
-    return next((font.name for font in plain if font_manager.get_font(font.fname).get_char_index(ord(letter))), "")
+    fonts = font_manager.fontManager.ttflist
+    for font in sorted(fonts, key=lambda font: (font.name != "DejaVu Sans", "Sans" not in font.name)):
+        is_plain = font.style == "normal" and font.weight == 400 and "Resort" not in font.name
+        if is_plain and font_manager.get_font(font.fname).get_char_index(ord(letter)):
+            return font.name
+    return ""
 
 
 def with_literal_text(drawing: Axes | Figure) -> Figure:
     "Have all texts in `drawing` shown as they were typed, and return its figure."
     for text in (*drawing.findobj(Text), *(cell.get_text() for cell in drawing.findobj(Cell))):
-        if (words := text.get_text().encode(errors="replace").decode()) and not words.startswith(r"$\mathdefault"):
+        words = text.get_text().encode(errors="replace").decode()
+        if words and not words.startswith(r"$\mathdefault"):
             extra = dict.fromkeys(filter(None, (_family_with(letter) for letter in words if not letter.isascii())))
             text.set(text=words, parse_math=False, fontfamily=[*text.get_fontfamily(), *extra])
     figure = drawing.figure

@@ -14,12 +14,14 @@ from collections.abc import Container, Iterable, Sequence
 def join_names(names: Sequence[str], most: int = 5) -> str:
     "The first few of `names`, and how many more there are."
     shown = ", ".join(name if len(name) <= 80 else f"{name[:77]}..." for name in names[:most])
-    return shown + f" and {len(names) - most} more" * (len(names) > most)
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def with_article(noun: str) -> str:
     "`noun` after a or an, unless it has an article already."
-    return noun if re.match(r"(?i)(an?|the) ", noun) else f"a{'n' * noun.lower().startswith(tuple('aeiou'))} {noun}"
+    if re.match(r"(?i)(an?|the) ", noun):
+        return noun
+    return f"an {noun}" if re.match("(?i)[aeiou]", noun) else f"a {noun}"
 
 
 def format_size(size: int) -> str:
@@ -31,20 +33,19 @@ def escape_markdown(text: str) -> str:
 
 
 def escape_latex(text: str) -> str:
-    words = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "<": "textless", ">": "textgreater"}
-    words |= {"|": "textbar", "±": "textpm", "↓": "textdownarrow"}
-    table = {c: f"\\{word}{{}}" for c, word in words.items()} | {c: f"\\{c}" for c in "&%$#_{}"}
-    return " ".join(text.split()).translate(
-        str.maketrans(table | {"-": "-{}", "[": "{[}"} | {c: c + "\\allowbreak{}" for c in "/+="})
-    )
+    "It also allows a line break after `/`, `+` and `=`, and keeps two hyphens from becoming a dash."
+    commands = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater"}
+    commands |= {"|": "bar", "±": "pm", "↓": "downarrow"}
+    escapes = {sign: rf"\text{name}{{}}" for sign, name in commands.items()} | {"-": "-{}", "[": "{[}"}
+    escapes |= {sign: rf"\{sign}" for sign in "&%$#_{}"} | {sign: rf"{sign}\allowbreak{{}}" for sign in "/+="}
+    return " ".join(text.split()).translate(str.maketrans(escapes))
 
 
 def latex_table(rows: Sequence[Sequence[str]], columns: str) -> str:
     "A `tabular` with these `columns`. The first of `rows` is its header."
     header, *body = (" & ".join(map(escape_latex, cells)) + r" \\" for cells in rows)
-    return "\n".join(
-        [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"]
-    )
+    begin = rf"\begin{{tabular}}{{{columns}}}"
+    return "\n".join([begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"])
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Iterable[str]], right: Container[int] | None = None) -> str:

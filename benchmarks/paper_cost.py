@@ -41,9 +41,9 @@ def rate(backbone: str, training: bool) -> float:
             total.backward()
         float(next(network.parameters()).sum().detach() + total.detach())  # waits for a GPU
         ends.append(time.perf_counter())
-    found = 2 * len(pixels) / (ends[-1] - ends[0])
-    print(f"{backbone}, {'training' if training else 'frozen'}: {found:.1f} photos a second", flush=True)
-    return found
+    speed = 2 * len(pixels) / (ends[-1] - ends[0])
+    print(f"{backbone}, {'training' if training else 'frozen'}: {speed:.1f} photos a second", flush=True)
+    return speed
 
 
 def context(name: str) -> ExperimentContext:

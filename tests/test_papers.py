@@ -7,18 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from fixtures.mock_datasets import write_mock_datasets
 
 import concept_xai as cx
-from concept_xai.datasets.mock_datasets import MOCK_MARKER, write_mock_datasets
 from concept_xai.papers import configs
 from concept_xai.papers.context import ExperimentContext, FitConfig
-from concept_xai.papers.datasets import SOURCES, MissingDataError, load_set
+from concept_xai.papers.datasets import DATASETS, MissingDataError, generated_birds, load_set
 from concept_xai.papers.experiments import Experiment
-from concept_xai.papers.items import EXPERIMENTS, ITEMS, find_item
-from concept_xai.papers.preprocessing import generated_birds
-from concept_xai.papers.results import ClaimCheck, read_result, stored_results
+from concept_xai.papers.results import ClaimCheck, read_result, result_markdown, stored_results
 from concept_xai.papers.scales import Scale
-from concept_xai.papers.scoreboard import regenerate, scoreboard
+from concept_xai.papers.scoreboard import EXPERIMENTS, ITEMS, find_item, regenerate, scoreboard
 
 ROOT = Path(__file__).parents[1]
 PAPERS = ROOT.parent / "shared/papers"
@@ -35,7 +33,7 @@ def test_every_table_and_figure_is_on_the_scoreboard_once(paper):
     links = re.findall(r"^\| \[(.+?)\]\(\.\./(.+?)\)", section, re.MULTILINE)
     assert sorted(name for names, _ in links for name in names.split(", ")) == sorted(EVERYTHING[paper])
     assert all((ROOT / notebook).is_file() for _, notebook in links)
-    assert all(name in find_item(f"{paper} {name}").names for name in EVERYTHING[paper])
+    assert all(name in find_item(f"{paper} {name}").title.split(", ") for name in EVERYTHING[paper])
 
 
 @pytest.mark.skipif(not PAPERS.is_dir(), reason="the papers are not here")
@@ -44,8 +42,8 @@ def test_the_list_and_the_numbers_are_the_papers(paper, file):
     text = (PAPERS / file).read_text(encoding="utf-8")
     named = set(re.findall(r"(?:Table|Figure) " + ("A-" if paper == "Bi-ICE" else "") + r"\d+", text))
     assert named == {name for name in EVERYTHING[paper] if name.startswith(("Table", "Figure"))}
-    for item in (item for item in ITEMS if item.paper == paper):
-        assert all(number in text for number in re.findall(r"\d+\.\d+", item.number)), item.names
+    for item in ITEMS[paper]:
+        assert all(number in text for number in re.findall(r"\d+\.\d+", item.number)), item.title
 
 
 def test_every_experiment_and_stored_result_is_on_the_scoreboard():
@@ -59,7 +57,9 @@ def test_every_experiment_and_stored_result_is_on_the_scoreboard():
     page = scoreboard(ROOT)
     for file in files:
         result = read_result(file)
-        assert f"({result.notebook}.{result.scale}.{result.data}.md)" in page
+        table = f"{result.notebook}.{result.scale}.{result.data}.md"
+        assert f"({table})" in page
+        assert (ROOT / "figures" / table).read_text(encoding="utf-8") == result_markdown(result)
         assert result.seeds and result.hardware and result.versions["torch"] and file.stat().st_size < 40_000
         assert not re.search(r'"(/|[A-Z]:\\)', file.read_text(encoding="utf-8"))  # nobody's paths
 
@@ -79,7 +79,8 @@ def test_a_result_of_format_1_opens_and_a_newer_or_damaged_one_is_refused(tmp_pa
 
 @pytest.fixture(scope="module")
 def mock_data(tmp_path_factory):
-    write_mock_datasets(folder := tmp_path_factory.mktemp("mock"))
+    folder = tmp_path_factory.mktemp("mock")
+    write_mock_datasets(folder)
     return folder
 
 
@@ -102,20 +103,22 @@ def judge(result):
     return [result.exceeds("probe", "accuracy", 100)]
 
 
-def test_a_sample_is_stored_and_drawn_again_without_its_data_or_photos(clone, capsys, monkeypatch):
+def test_a_sample_is_stored_and_drawn_again_without_its_data_or_photos(clone, caplog):
     experiment = Experiment("lcbm/table_07", [], ["cub50", "cars20"], [], 2, Scale("sample", clone / "samples"))
     experiment.run(measure, judge)
-    assert re.search("no .*cars20. Get Stanford Cars from .* cx.cut_sample", capsys.readouterr().err)
+    assert re.search("no .*cars20. Get Stanford Cars from .* cx.cut_sample", caplog.text)
+    assert caplog.text.count("Fitting probe") == 2
     (result,) = stored_results(clone, "lcbm/table_07")
     assert (result.seeds, result.verdict, result.fits["probe"]["options"]["epochs"]) == ([0, 1], "failed", 1)
     assert str(clone) not in json.dumps(result.fits) and "**failed**" in scoreboard(clone)
     assert [path.parts[-3] for path in clone.glob("figures/**/*.jpg")] == ["photos"]
     assert "/figures/photos/" in (ROOT / ".gitignore").read_text().split()
 
-    monkeypatch.setattr("concept_xai.papers.context.fit", None)  # a second run finds the models of the first
     assert experiment.run(measure, judge).results[0].rows == result.rows
+    assert caplog.text.count("Fitting probe") == 2  # a second run finds the models of the first
 
-    table = (file := clone / "figures/lcbm/table_07.sample.cub50.md").read_text()
+    file = clone / "figures/lcbm/table_07.sample.cub50.md"
+    table = file.read_text()
     shutil.rmtree(clone / "figures")
     shutil.rmtree(clone / "samples")
     replace(experiment, scale=Scale()).run(measure, judge)
@@ -136,22 +139,28 @@ def test_missing_data_is_named_with_where_to_get_and_put_it(clone):
 
 
 def test_other_data_or_options_never_meet_an_earlier_model():
-    birds, config = generated_birds(), FitConfig("probe", "focused", "tiny-birds", {"epochs": 1, "refit": False})
+    birds = generated_birds()
     first, *rest = birds.samples
+    probe = FitConfig("probe", "focused", "tiny-birds", {"epochs": 1, "refit": False})
+
+    def key(data=birds, config=probe, seed=0):
+        return json.dumps(ExperimentContext(Scale(), data, name="birds").key(config, seed))
+
     others = [
-        replace(birds, samples=(replace(first, **change), *rest)) for change in ({"split": "train"}, {"labels": {}})
+        key(data=replace(birds, samples=(replace(first, split="train"), *rest))),
+        key(data=replace(birds, samples=(replace(first, labels={}), *rest))),
+        key(seed=1),
+        key(config=probe.with_options("probe", balance=True)),
+        key(config=probe.with_options("probe", clip_model="another")),
+        key(config=replace(probe, backbone="another")),
     ]
-    runs = [ExperimentContext(Scale(), data, name="birds").run(config, 0) for data in (birds, *others)]
-    runs += [
-        ExperimentContext(Scale(), birds, name="birds").run(*each)
-        for each in ((config, 1), (config.with_options("", balance=True), 0))
-    ]
-    assert len(set(runs)) == 5
+    assert key() == key(config=probe.with_options("renamed")) and key() not in others
+    assert len(set(others)) == len(others)
 
 
 def test_every_whole_data_set_loads_from_its_official_layout(mock_data):
-    whole = [name for name, source in SOURCES.items() if source.path(mock_data).exists()]
-    assert len(whole) == len(SOURCES) - 6
+    whole = [name for name, entry in DATASETS.items() if entry.photos]
+    assert {*configs.LCBM_SETS["paper"], *configs.BIRD_SETS["paper"], *configs.SUPERCLASS_SETS["paper"]} < set(whole)
     for name in whole:
         data = load_set(name, mock_data)
         assert len(data.classes) > 1 and data.split("train") and data.split("test"), name
@@ -170,4 +179,4 @@ def test_the_paper_scale_runs_on_mock_data_and_stores_no_result(mock_data, monke
     regenerate(item)
     table = (mock_data / f"rehearsal/figures/{find_item(item).notebook}.mock.{data}.md").read_text()
     assert table.startswith("**Rehearsal on mock data") and table.count("\n| ") >= 4 and "not measured" not in table
-    assert (mock_data / MOCK_MARKER).exists() and not list(mock_data.rglob("results"))
+    assert not list(mock_data.rglob("results"))

@@ -4,18 +4,16 @@
 
 # %% auto #0
 __all__ = ['LCBM_SETS', 'LCBM_BASELINES', 'BIRD_SETS', 'SUPERCLASS_SETS', 'black_box_config', 'lcbm_config', 'names_configs',
-           'lcbm_and_baselines', 'validation_share', 'bi_ice_config', 'supervised_config', 'analysis_config',
-           'superclass_configs', 'vanilla_config']
+           'lcbm_and_baselines', 'bi_ice_config', 'supervised_config', 'analysis_config', 'superclass_configs',
+           'vanilla_config']
 
 # %% ../../nbs/papers/05_configs.ipynb #8ca335b8
-from dataclasses import asdict, fields, replace
+from dataclasses import fields, replace
 
 from ..backbones.sources import DEFAULT_BACKBONE
-from ..core.model import true_keys
 from ..core.options import Options
 from ..methods.bi_ice_options import BiICEOptions
 from .context import ExperimentContext, FitConfig
-from .datasets import SOURCES
 from ..teachers.tiny_clip import tiny_clip
 
 # %% ../../nbs/papers/05_configs.ipynb #2706516d
@@ -26,135 +24,132 @@ LCBM_SETS = {
 }
 LCBM_BASELINES = ("LfCBM", "LaBo", "VLG-CBM")
 _RESNET = "resnet50.a1_in1k"
-_FROZEN, _OUR_SCHEDULE = "a frozen backbone", "our own schedule, whose last epoch is kept"
+_FROZEN = "a frozen backbone"
+_SMALL_SCALE = (_FROZEN, "our own schedule, whose last epoch is kept")
+_BY_SCALE: dict[str, dict[str, dict[str, object]]] = {
+    "generated": {
+        "black-box": {"solver": "loop", "epochs": 15, "validation": 0},
+        "lcbm": {"epochs": 15, "learning_rate": 3e-2, "k1": 5, "k2": 3},  # it has only 27 concepts to shortlist
+        "lf-cbm": {"cutoff": 0, "steps": 200},
+        "labo": {"chosen": 0, "epochs": 15},
+        "vlg-cbm": {"epochs": 15},
+    },
+    "sample": {
+        "black-box": {"solver": "loop", "epochs": 15, "validation": 0},
+        "lcbm": {"epochs": 15, "learning_rate": 1e-2},
+        "labo": {"chosen": 0},
+    },
+    "paper": {
+        "black-box": {
+            "solver": "loop",
+            "epochs": 100,
+            "schedule": "steps",
+            "standardise": False,
+            "learning_rate": 1e-3,
+            "backbone_learning_rate": 1e-3,
+            "weight_decay": 0.01,
+            "backbone_weight_decay": 0.01,
+        },
+        "lf-cbm": {"preset": "cub", "sentence_model": "sentence-transformers/all-mpnet-base-v2"},
+        "labo": {"preset": "cub", "chosen": 0},
+        "vlg-cbm": {"preset": "cub", "crops": 8},  # each fixed crop is one more entry in the cache
+    },
+}
 
-
-def _shared(context: ExperimentContext) -> dict[str, object]:
-    tiny = context.scale.name == "generated" or context.scale.rehearsal
-    clip = str(tiny_clip()) if tiny else "ViT-B-16-quickgelu:openai"
-    return {"clip_model": clip, "refit": False, **({} if context.scale.name == "paper" else {"validation": 0})}
-
-
-def _frozen(context: ExperimentContext, real: str) -> str:
-    return "tiny-birds" if context.scale.name == "generated" else real
-
-
-def _epochs(context: ExperimentContext) -> int:
-    "For the generated and sample scales. `cub50-clip` gets more, since an epoch there has only four steps."
-    return 60 if context.name == "cub50-clip" else 15
+# %% ../../nbs/papers/05_configs.ipynb #fab14ebb
+def _backbone(context: ExperimentContext, method: str) -> str | FitConfig:
+    if context.scale.name == "generated":
+        return "tiny-birds"
+    return black_box_config(context) if method in context.entry.from_black_box else _RESNET
 
 
 def black_box_config(context: ExperimentContext) -> FitConfig:
     "Section A.4.1."
+    options = _BY_SCALE[context.scale.name]["black-box"] | context.entry.options.get("black-box", {})
+    config = FitConfig("black box", "black-box", _backbone(context, "black-box"), options, departures=_SMALL_SCALE)
+    if context.scale.name == "paper":
+        return replace(config, finetune=True, departures=("the last epoch is kept",))
+    return config
+
+# %% ../../nbs/papers/05_configs.ipynb #484e48fc
+def _label_free_config(context: ExperimentContext, name: str, method: str, teacher: str | None) -> FitConfig:
+    "A row of LCBM's tables, with the options of the scale, and over them those of the data set."
+    tiny = context.scale.name == "generated" or context.scale.rehearsal
+    options = {"clip_model": str(tiny_clip()) if tiny else "ViT-B-16-quickgelu:openai", "refit": False}
     if context.scale.name != "paper":
-        short = {"epochs": _epochs(context), "validation": 0}
-        return FitConfig(
-            "black box", "black-box", _frozen(context, _RESNET), short, departures=(_FROZEN, _OUR_SCHEDULE)
-        )
-    by_sgd = context.name.startswith("cub")
-    options: dict[str, object] = {
-        "optimiser": "sgd" if by_sgd else "adamw",
-        "epochs": 90 if by_sgd else 100,
-        "schedule": "steps",
-    }
-    options |= {"learning_rate": 1e-3, "backbone_learning_rate": 1e-3, "standardise": False}
-    options |= dict.fromkeys(("weight_decay", "backbone_weight_decay"), 0 if by_sgd else 0.01)
-    return FitConfig("black box", "black-box", _RESNET, options, finetune=True, departures=("the last epoch is kept",))
+        options["validation"] = 0
+    options |= _BY_SCALE[context.scale.name].get(method, {}) | context.entry.options.get(method, {})
+    return FitConfig(name, method, _backbone(context, method), options, teacher, judged=True)
 
 
 def lcbm_config(context: ExperimentContext) -> FitConfig:
-    teacher = SOURCES[context.name].teacher if context.name in SOURCES else "clip"
-    teacher = "annotations" if context.name == "birds-points" else teacher
-    if context.scale.name != "paper":
-        options = _shared(context) | {"epochs": _epochs(context), "learning_rate": 1e-2}
-        if context.scale.name == "generated":  # it has only 27 concepts to shortlist
-            options |= {"learning_rate": 3e-2, "k1": 5, "k2": 3}
-        backbone = _frozen(context, _RESNET)
-        return FitConfig("LCBM", "lcbm", backbone, options, teacher, judged=True, departures=(_FROZEN, _OUR_SCHEDULE))
-    start = black_box_config(context) if context.name in ("stanford-cars", "fitzpatrick17k") else _RESNET
-    return FitConfig(
-        "LCBM",
-        "lcbm",
-        start,
-        {**_shared(context), "preset": context.name.removesuffix("-attributes")},
-        teacher,
-        True,
-        judged=True,
-    )
+    config = _label_free_config(context, "LCBM", "lcbm", context.entry.teacher)
+    return replace(config, finetune=True) if context.scale.name == "paper" else replace(config, departures=_SMALL_SCALE)
 
-# %% ../../nbs/papers/05_configs.ipynb #fab14ebb
+
 def names_configs(context: ExperimentContext) -> list[FitConfig]:
-    "A further row where CLIP teaches on a sample: the same LCBM, taught by our names teacher."
-    if context.name != "cub50-clip":
+    "The same LCBM, taught by our names teacher with the same CLIP, if the data set has a row for that."
+    if not context.entry.names_row:
         return []
-    config = lcbm_config(context).with_options("LCBM, names", subject="bird", click_backbone=DEFAULT_BACKBONE)
-    return [replace(config, teacher="names")]
+    config = replace(lcbm_config(context), teacher="names")
+    clip = config.options["clip_model"]
+    return [config.with_options("LCBM, names", subject="bird", names_model=clip, click_backbone=DEFAULT_BACKBONE)]
 
 
 def lcbm_and_baselines(context: ExperimentContext, with_labo: bool = True) -> list[FitConfig]:
     "LfCBM, LaBo, VLG-CBM and LCBM. LaBo has no maps."
-    ours, shared, backbone = lcbm_config(context), _shared(context), lcbm_config(context).backbone
-    label_free, labo, vlg = dict(shared), {**shared, "chosen": 0}, dict(shared)
-    if context.scale.name == "paper":
-        large = context.name == "imagenet-animal"
-        backbone = _RESNET if large else black_box_config(context)
-        label_free |= {
-            "preset": "imagenet" if large else "cub",
-            "sentence_model": "sentence-transformers/all-mpnet-base-v2",
-        }
-        labo |= {"preset": "imagenet" if large else "cub"}
-        vlg |= {"preset": "cub", "crops": 8}  # each fixed crop is one more entry in the cache
-        if context.scale.rehearsal:  # so few photos, and so small a CLIP, would leave no concept
-            label_free |= {"cutoff": -1, "least_similarity": -1, "sentence_model": ""}
-    elif context.scale.name == "generated":
-        label_free, labo, vlg = label_free | {"cutoff": 0, "steps": 200}, labo | {"epochs": 15}, vlg | {"epochs": 15}
-    elif context.name == "cub50-clip":
-        labo, vlg = (options | {"epochs": _epochs(context)} for options in (labo, vlg))
-    no_search = ("no grid search",)
+    lf_cbm = _label_free_config(context, "LfCBM", "lf-cbm", "clip")
+    labo = _label_free_config(context, "LaBo", "labo", None)
+    vlg_cbm = _label_free_config(context, "VLG-CBM", "vlg-cbm", context.entry.teacher)
+    if context.scale.name == "paper" and context.scale.rehearsal:  # its cutoffs would leave no concept of the mock data
+        lf_cbm = lf_cbm.with_options("LfCBM", cutoff=-1, least_similarity=-1, sentence_model="")
+    detections = context.entry.path(context.scale.folder) / "detections"
+    if context.entry.release and detections.is_dir():
+        vlg_cbm = vlg_cbm.with_options("VLG-CBM", detections=str(detections))
     not_finetuned = () if context.scale.name == "paper" else ("a backbone that was not fine-tuned on the data",)
-    if context.name in SOURCES and (files := SOURCES[context.name].path(context.scale.folder) / "detections").is_dir():
-        vlg |= {"detections": str(files)}
-    return [
-        FitConfig("LfCBM", "lf-cbm", backbone, label_free, "clip", judged=True, departures=not_finetuned + no_search),
-        *[FitConfig("LaBo", "labo", _frozen(context, _RESNET), labo, judged=True, departures=no_search)] * with_labo,
-        FitConfig("VLG-CBM", "vlg-cbm", backbone, vlg, ours.teacher, judged=True, departures=not_finetuned + no_search),
-        ours,
-    ]
+    configs = [replace(config, departures=(*not_finetuned, "no grid search")) for config in (lf_cbm, vlg_cbm)]
+    if with_labo:
+        configs.insert(1, replace(labo, departures=("no grid search",)))
+    return [*configs, lcbm_config(context)]
 
 # %% ../../nbs/papers/05_configs.ipynb #8d295d10
 BIRD_SETS = {"generated": ["birds-global"], "sample": ["cub50-cropped"], "paper": ["cub-cropped"]}
 SUPERCLASS_SETS = {"generated": ["birds-super"], "sample": ["cifar100-small-super"], "paper": ["cifar100-super"]}
 _VIT = {size: f"vit_{size}_patch16_224.augreg_in21k_ft_in1k" for size in ("tiny", "small", "large")}
-_HELD_OUT = {"cub": 1000 / 5994, "imagenet": 10_000 / 1_281_167, "places365": 30_000 / 1_803_460}
-_SHORT = {"batch_size": 32, "standardise": True, "patience": 0, "schedule": "one-cycle"}
-
-
-def validation_share(context: ExperimentContext) -> float:
-    "As in Table A-3, but always out of the training split."
-    return _HELD_OUT.get(context.name.partition("-")[0], 0.1)
+_SHORT: dict[str, object] = {
+    "epochs": 10,
+    "batch_size": 32,
+    "standardise": True,
+    "patience": 0,
+    "schedule": "one-cycle",
+}
+_BI_ICE_BY_SCALE = {
+    "generated": _SHORT | {"width": 32, "learning_rate": 1e-2},
+    "sample": _SHORT | {"width": 192, "learning_rate": 2e-3},
+    "paper": {},
+}
 
 
 def bi_ice_config(
-    context: ExperimentContext, preset: str, size: str = "small", finetune: bool = True, **options: object
+    context: ExperimentContext, preset: str, size: str = "small", finetune: bool = True, **overrides: object
 ) -> FitConfig:
     "Bi-ICE with one of its presets, on the ViT of that `size`."
-    settings: dict[str, object] = {"preset": preset, "validation": validation_share(context)}
-    backbone, departures = _VIT[size], ["validated on held-out training photos"]
+    options = {"preset": preset, "validation": context.entry.validation, **_BI_ICE_BY_SCALE[context.scale.name]}
+    options |= context.entry.options.get("bi-ice", {}) | overrides
+    teacher = "annotations" if options.get("supervision") in ("spatial", "both") else None
+    departures = ["validated on held-out training photos"]
     if context.scale.name != "paper":
-        departures += true_keys({_FROZEN: finetune, "a smaller backbone": size == "large"})
+        if finetune:
+            finetune = False
+            departures.append(_FROZEN)
+        if size == "large":
+            size = "small"
+            departures.append("a smaller backbone")
         departures += ["standardised features", "a shorter schedule with a higher learning rate"]
-        backbone, finetune = _frozen(context, _VIT["tiny" if size == "tiny" else "small"]), False
-        small = {"width": 32, "learning_rate": 1e-2, "epochs": 10}
-        settings |= _SHORT | (
-            small if context.scale.name == "generated" else {"width": 192, "learning_rate": 2e-3, "epochs": 10}
-        )
-        if context.name.startswith("cifar"):
-            settings["epochs"] = 4  # it has seven times the photos
-    placed = options.get("supervision") in ("spatial", "both")
-    teacher = "annotations" if placed else None
-    return FitConfig("Bi-ICE", "bi-ice", backbone, settings | options, teacher, finetune, departures=tuple(departures))
+    backbone = "tiny-birds" if context.scale.name == "generated" else _VIT[size]
+    return FitConfig("Bi-ICE", "bi-ice", backbone, options, teacher, finetune, departures=tuple(departures))
 
-
+# %% ../../nbs/papers/05_configs.ipynb #f2de242e
 def supervised_config(context: ExperimentContext) -> FitConfig:
     "Table A-6: the model of the headline figure on CUB."
     return bi_ice_config(context, "cub", "large", supervision="both")
@@ -173,12 +168,9 @@ def superclass_configs(context: ExperimentContext) -> tuple[FitConfig, FitConfig
 
 def vanilla_config(context: ExperimentContext, config: FitConfig) -> FitConfig:
     "A linear head in Bi-ICE's place, on the same schedule."
-    options = asdict(BiICEOptions.parse(config.options))
-    kept = {spec.name: options[spec.name] for spec in fields(Options)}
+    parsed = BiICEOptions.parse(config.options)
+    options = {spec.name: getattr(parsed, spec.name) for spec in fields(Options)} | {"solver": "loop"}
     if context.scale.name != "paper":
-        kept["learning_rate"] = 1e-2  # better for a linear head, on validation photos
-    elif context.name == "imagenet":
-        kept |= {"learning_rate": 1e-5, "backbone_learning_rate": 1e-5}  # the caption of Table A-7
-    return FitConfig(
-        "vanilla", "black-box", config.backbone, kept, finetune=config.finetune, departures=config.departures
-    )
+        options["learning_rate"] = 1e-2  # better for a linear head, on validation photos
+    options |= context.entry.options.get("black-box", {})
+    return replace(config, name="vanilla", method="black-box", options=options, teacher=None)

@@ -6,7 +6,6 @@
 __all__ = ['Columns', 'FitConfig', 'Fits', 'ExperimentContext']
 
 # %% ../../nbs/papers/04_context.ipynb #970828e8
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -15,7 +14,6 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import torch
 from matplotlib.figure import Figure
 from torch import nn
 
@@ -31,8 +29,9 @@ from ..data.dataset import Dataset, Sample
 from ..data.tables import normalise_name
 from ..language.chat import Chat
 from ..language.judging import Judge
+from .datasets import DATASETS, DatasetEntry
 from .scales import Scale
-from ..training.fingerprint import NETWORK_OPTIONS, plan_settings, samples_digest
+from ..training.fingerprint import plan_settings, samples_digest
 from ..training.fitting import fit
 from ..training.planning import plan_fit
 from ..training.runs import load
@@ -59,21 +58,23 @@ class FitConfig:
 # %% ../../nbs/papers/04_context.ipynb #6e39bf33
 @cache
 def _source_digest() -> str:
-    return digest_of(
-        [path.read_text(encoding="utf-8") for path in sorted(Path(str(files("concept_xai"))).rglob("*.py"))]
-    )
-
-
-def _silence_dropped(model: Model[Any]) -> Model[Any]:
-    "A concept that its method dropped has no weight in the head. Nor may it be among the top ones by score."
-    if isinstance(model, PooledModel):
-        model.concept_layer.weight.data[~model.kept], model.concept_layer.bias.data[~model.kept] = 0, -20
-    return model
+    modules = sorted(Path(str(files("concept_xai"))).rglob("*.py"))
+    return digest_of([path.read_text(encoding="utf-8") for path in modules])
 
 
 @lru_cache(maxsize=2)
-def _loaded(run: Path, backbone: nn.Module | None) -> Model[Any]:
-    return _silence_dropped(load(run, backbone=backbone))
+def _load_silencing_dropped(run: Path, backbone: nn.Module | None) -> Model[Any]:
+    "A concept that its method dropped has no weight in the head. Nor may it be among the top ones by score."
+    model = load(run, backbone=backbone)
+    if isinstance(model, PooledModel):
+        model.concept_layer.weight.data[~model.kept] = 0
+        model.concept_layer.bias.data[~model.kept] = -20
+    return model
+
+
+def _without_folders(value: object) -> object:
+    "A result is for others to read, so a path is known by its last name alone."
+    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
 # %% ../../nbs/papers/04_context.ipynb #f0475c68
 @dataclass
@@ -84,55 +85,57 @@ class Fits:
     data: Dataset
     used: dict[str, dict[str, Any]] = field(default_factory=dict)  # the settings of each config that was asked for
     cache: ResultCache = field(default_factory=lambda: ResultCache(cache_folder() / "papers-2"))
-    _settings: dict[tuple[str, int], dict[str, Any]] = field(default_factory=dict, init=False, repr=False)
+    _keys: dict[tuple[str, int], dict[str, Any]] = field(default_factory=dict, init=False, repr=False)
 
     def model(self, config: FitConfig, seed: int = 0) -> Model[Any]:
-        return _loaded(self.run(config, seed), self._network(config, seed))
-
-    def run(self, config: FitConfig, seed: int) -> Path:
-        "The folder of the saved model, which is fitted if it is not there."
+        "It is fitted if the cache lacks it."
+        network = None if isinstance(config.backbone, str) else self.model(config.backbone, seed).backbone.network
 
         def train(checkpoints: Path) -> Model[Any]:
             log.info(f"Fitting {config.name} with seed {seed}.")
-            given: dict[str, Any] = {"teacher": config.teacher, "finetune": config.finetune, "seed": seed}
-            given |= {"backbone": self._network(config, seed) or config.backbone, "options": self._options(config)}
             with quiet():
                 return fit(
-                    self.data, config.method, **given, checkpoints=checkpoints if self.scale.name == "paper" else None
+                    self.data,
+                    config.method,
+                    teacher=config.teacher,
+                    backbone=network or str(config.backbone),
+                    finetune=config.finetune,
+                    seed=seed,
+                    options=self._options(config),
+                    checkpoints=checkpoints if self.scale.name == "paper" else None,
                 )
 
-        return self.cache.run(self.settings(config, seed), train)
+        return _load_silencing_dropped(self.cache.run(self.key(config, seed), train), network)
 
-    def settings(self, config: FitConfig, seed: int) -> dict[str, Any]:
-        "The key of the fit in the cache. It takes a pass over all samples, so it is computed once."
-        if (key := (repr(config), seed)) not in self._settings:
-            self._settings[key] = self._make_settings(config, seed)
-        return self._settings[key]
-
-    def _make_settings(self, config: FitConfig, seed: int) -> dict[str, Any]:
+    def key(self, config: FitConfig, seed: int) -> dict[str, Any]:
+        "All that the fit depends on. That takes a pass over all samples, so it is computed once."
+        if (repr(config), seed) in self._keys:
+            return self._keys[repr(config), seed]
+        start = config.backbone if isinstance(config.backbone, str) else self.key(config.backbone, seed)
         plan = plan_fit(self.data, config.method, config.teacher, self._options(config), config.finetune, seed)
-        options, start = asdict(plan.options), config.backbone
-        networks = [start if isinstance(start, str) else self.settings(start, seed), *map(options.get, NETWORK_OPTIONS)]
-        # A result is for others to read, so a folder is known by its name alone.
-        shown = {k: Path(v).name if isinstance(v, str) and Path(v).is_absolute() else v for k, v in options.items()}
-        silenced = ["any dropped concept gets the score -20"] * issubclass(plan.method_class, PooledModel)
+        departures = [*plan.requirements.departures, *config.departures]
+        if issubclass(plan.method_class, PooledModel):
+            departures.append("any dropped concept gets the score -20")
         self.used[config.name] = {
-            **{"method": plan.method, "teacher": plan.teacher, "finetune": plan.finetune, "options": shown},
-            "backbone": start if isinstance(start, str) else f"that of {start.name}",
-            "departures": [*plan.requirements.departures, *config.departures, *silenced],
+            "method": plan.method,
+            "teacher": plan.teacher,
+            "finetune": plan.finetune,
+            "options": {name: _without_folders(value) for name, value in asdict(plan.options).items()},
+            "backbone": config.backbone if isinstance(config.backbone, str) else f"that of {config.backbone.name}",
+            "departures": departures,
         }
         source = _source_digest() if self.scale.name == "generated" else None
-        return plan_settings(plan) | {"networks": networks, "source": source}
+        key = plan_settings(plan) | {"options": asdict(plan.options), "backbone": start, "source": source}
+        self._keys[repr(config), seed] = key
+        return key
 
-    def _options(self, config: FitConfig) -> dict[str, object]:
-        return {**config.options, **({"epochs": 1} if self.scale.rehearsal else {})}
-
-    def _network(self, config: FitConfig, seed: int) -> nn.Module | None:
-        return None if isinstance(config.backbone, str) else self.model(config.backbone, seed).backbone.network
+    def _options(self, config: FitConfig) -> Mapping[str, object]:
+        return {**config.options, "epochs": 1} if self.scale.rehearsal else config.options
 
 # %% ../../nbs/papers/04_context.ipynb #fdeda658
 Columns = dict[str, list[Any]]  # for each column a number, or a list of them, for each seed
 _EDITED = {"generated": 12, "sample": 50, "paper": 300}  # photos that are explained again without each part
+_PROTOCOL = {"square": 48, "training_sample": 0}
 
 
 @dataclass(kw_only=True)
@@ -145,51 +148,66 @@ class ExperimentContext(Fits):
     audits: list[dict[str, Any]] = field(default_factory=list)  # the settings of those that were asked for
     pictures: dict[str, Figure] = field(default_factory=dict)  # that show the data's photos, by the ends of their names
 
+    @property
+    def entry(self) -> DatasetEntry:
+        return DATASETS[self.name]
+
     def note(self, text: str) -> None:
-        self.notes += [text] * (text not in self.notes)
+        if text not in self.notes:
+            self.notes.append(text)
 
     def audit(self, config: FitConfig, seed: int, pairs: str = "contribution", edits: bool = False) -> dict[str, Any]:
-        settings: dict[str, Any] = {"pairs": pairs, "sample": _EDITED[self.scale.name] * edits, "square": 48}
-        settings |= {
-            "top": 5 if self.name in ("imagenet-animal", "birds", "birds-points") else 10,
-            "training_sample": 0,
-        }
+        "The figures of the audit's JSON."
+        edited = _EDITED[self.scale.name] if edits else 0
         if edits:
-            self.note(f"Parts were blacked out on {settings['sample']} of the test photos.")
+            self.note(f"Parts were blacked out on {edited} of the test photos.")
+        settings: dict[str, Any] = {"pairs": pairs, "sample": edited, "top": self.entry.top, **_PROTOCOL}
         server = self.scale.judge if config.judged else ()
-        if (shown := {**settings, "judge": server[1] if server else None}) not in self.audits:
-            self.audits.append(shown)
+        recorded = {**settings, "judge": server[1] if server else None}
+        if recorded not in self.audits:
+            self.audits.append(recorded)
 
         def measure() -> FitMetrics:
             judge = Judge(Chat(server[0], server[1]), photos=1000) if server else None
             record = audit(self.model(config, seed), self.data, judge=judge, **settings).record()
             return {key: record[key] for key in ("metrics", "skipped", "curves", "concepts")}
 
-        return self.cache.metrics(self.settings(config, seed) | {"audit": [settings, server, self._truth]}, measure)
+        return self.cache.metrics(self.key(config, seed) | {"audit": [settings, server, self._truth]}, measure)
 
     @cached_property
     def _truth(self) -> str:
         "An audit also reads what the fit may have ignored: all marks, labels and concepts, and the objects' boxes."
-        samples, concepts = self.data.samples, [asdict(concept) for concept in self.data.concepts]
-        return digest_of(samples_digest(samples, concepts=True), [sample.box for sample in samples], concepts)
+        boxes = [sample.box for sample in self.data.samples]
+        return digest_of(samples_digest(self.data.samples, concepts=True), boxes, [*map(asdict, self.data.concepts)])
 
     def metrics(self, config: FitConfig, *names: str, pairs: str = "contribution", edits: bool = False) -> Columns:
-        cells: Columns = defaultdict(list)
-        for record, name in itertools.product([self.audit(config, seed, pairs, edits) for seed in self.seeds], names):
-            key, _, control = name.partition(".")
-            if not (metric := record["metrics"].get(f"judged_{key}") or record["metrics"].get(key)):
-                self.note(f"{METRICS[key].title} was not measured for {config.name}: it {record['skipped'][key]}.")
-            elif (value := metric["controls"].get(control) if control else metric["value"]) is not None:
-                cells[name].append(value)
-                if metric.get("note"):
-                    self.note(f"{METRICS[key].title}: {metric['note']}.")
-        return dict(cells)
+        columns: Columns = defaultdict(list)
+        for seed in self.seeds:
+            record = self.audit(config, seed, pairs, edits)
+            for name in names:
+                key, _, control = name.partition(".")
+                metric = record["metrics"].get(f"judged_{key}") or record["metrics"].get(key)
+                if not metric:
+                    self.note(f"{METRICS[key].title} was not measured for {config.name}: it {record['skipped'][key]}.")
+                    continue
+                value = metric["controls"].get(control) if control else metric["value"]
+                if value is not None:
+                    columns[name].append(value)
+                    if metric.get("note"):
+                        self.note(f"{METRICS[key].title}: {metric['note']}.")
+        return dict(columns)
+
+    def accuracy(self, config: FitConfig) -> Columns:
+        return self.metrics(config, "accuracy", "accuracy.majority")
 
     def curve(self, config: FitConfig, name: str, control: str = "") -> Columns:
         "The audit's curve, as `at` and `value`."
-        curves = [self.audit(config, seed)["curves"].get(name) for seed in self.seeds]
-        values = [[step["controls"][control] if control else step["value"] for step in c] for c in curves if c]
-        return {"at": [[step["at"] for step in curve] for curve in curves if curve], "value": values} if values else {}
+        columns: Columns = defaultdict(list)
+        for seed in self.seeds:
+            if steps := self.audit(config, seed)["curves"].get(name):
+                columns["at"].append([step["at"] for step in steps])
+                columns["value"].append([step["controls"][control] if control else step["value"] for step in steps])
+        return dict(columns)
 
     def read(
         self, config: FitConfig, photos: Sequence[Sample], seed: int = 0
@@ -205,25 +223,14 @@ class ExperimentContext(Fits):
     def explain(self, config: FitConfig, photos: Sequence[Sample], seed: int = 0) -> Explanation:
         return self.model(config, seed).explain([photo.path for photo in photos])
 
-    def accuracy(self, config: FitConfig) -> Columns:
-        "On the test split, at less cost than an audit. Its control always names the most common class there."
-        classes = self.data.class_indices(photos := self.data.split("test"))
-        predicted = (
-            torch.cat([some.predictions for some, _ in self.read(config, photos, seed)]) for seed in self.seeds
-        )
-        return {
-            "accuracy": [100 * (each == classes).double().mean().item() for each in predicted],
-            "accuracy.majority": [100 * classes.bincount().max().item() / len(classes)] * len(self.seeds),
-        }
-
-    def photos(self, *classes: str, each: int = 1) -> list[Sample]:
+    def photos(self, *words: str, each: int = 1) -> list[Sample]:
         "The first test photos of the classes with these words in their names, or else of others. None is hand-picked."
-        tested = list(dict.fromkeys(sample.class_name for sample in self.data.split("test")))
-        spread = (tested[(2 * n + 1) * len(tested) // (2 * len(classes))] for n in range(len(classes)))
-        named = (
-            next((name for name in tested if word and normalise_name(word) in normalise_name(name)), other)
-            for word, other in zip(classes, spread, strict=True)
-        )
-        return [
-            photo for name in named for photo in [s for s in self.data.split("test") if s.class_name == name][:each]
-        ]
+        tests = self.data.split("test")
+        classes = list(dict.fromkeys(sample.class_name for sample in tests))
+        photos = []
+        for number, word in enumerate(words):
+            matches = [name for name in classes if word and normalise_name(word) in normalise_name(name)]
+            evenly_spaced = classes[(2 * number + 1) * len(classes) // (2 * len(words))]
+            name = matches[0] if matches else evenly_spaced
+            photos += [sample for sample in tests if sample.class_name == name][:each]
+        return photos

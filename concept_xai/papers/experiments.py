@@ -6,8 +6,8 @@
 __all__ = ['ExperimentOutput', 'save_table', 'Experiment']
 
 # %% ../../nbs/papers/07_experiments.ipynb #6311bfeb
+import itertools
 import logging
-import math
 import os
 import platform
 import textwrap
@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +22,7 @@ from matplotlib.figure import Figure
 
 from .. import __version__
 from .context import Columns, ExperimentContext
-from .datasets import SOURCES, MissingDataError, check_complete, dataset_title, load_set
+from .datasets import DATASETS, MissingDataError, load_set
 from .results import ClaimCheck, Result, result_markdown, save_result, stored_results
 from .scales import Scale, current_scale
 from ..utils.console import log, quiet
@@ -41,21 +40,16 @@ class ExperimentOutput:
     private: Sequence[Path] = ()  # these hold real photos, which must stay out of a saved notebook
     results: Sequence[Result] = ()  # that were just measured
 
-    def expect(self, row: str, column: str, low: float, high: float = math.inf) -> "ExperimentOutput":
-        "On generated data, where we know what can be learnt, fail unless a figure lies from `low` to `high`."
-        for value in (result.mean(row, column) for result in self.results if result.scale == "generated"):
-            assert low <= value <= high, f"{column} of {row} is {value}"
-        return self
-
     def expect_margin(self, row: str, column: str, by: float, *controls: str) -> "ExperimentOutput":
         """On generated data, fail unless a figure is `by` above each of `controls` or, if `by` is negative, below.
 
         A control is one of the figure's own, or else another row.
         """
-        for result in (result for result in self.results if result.scale == "generated"):
-            for name in controls:
-                value, own = result.mean(row, column), f"{column}.{name}"
-                control = result.mean(row, own) if own in result.rows[row] else result.mean(name, column)
+        for result, name in itertools.product(self.results, controls):
+            if result.scale == "generated":
+                value = result.mean(row, column)
+                is_own = f"{column}.{name}" in result.rows[row]
+                control = result.mean(row, f"{column}.{name}") if is_own else result.mean(name, column)
                 assert (value - control) / by >= 1, f"{column} of {row} is {value}, and {name} has {control}"
         return self
 
@@ -78,41 +72,42 @@ def _save(figure: Figure, caption: str, path: Path) -> Path:
 
 def save_table(name: str, text: str) -> ExperimentOutput:
     "A table that no scale changes."
-    write_text(path := current_scale().home / "figures" / f"{name}.md", text + "\n")
+    path = current_scale().home / "figures" / f"{name}.md"
+    write_text(path, text + "\n")
     return ExperimentOutput([path])
 
 # %% ../../nbs/papers/07_experiments.ipynb #dfd75c34
-def _machine() -> tuple[dict[str, str], str]:
-    versions = {"concept_xai": __version__, "python": platform.python_version()}
-    versions |= {name: metadata.version(name) for name in ("torch", "timm", "open_clip_torch", "scikit-learn")}
-    device = torch.cuda.get_device_name() if (kind := choose_device(None).type) == "cuda" else kind.upper()
+def _hardware() -> str:
+    kind = choose_device(None).type
+    device = torch.cuda.get_device_name() if kind == "cuda" else kind.upper()
     cpu = f"{platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"
-    return versions, f"{device}; {platform.system()} on {cpu}, {torch.get_num_threads()} of {os.cpu_count()} threads"
+    return f"{device}; {platform.system()} on {cpu}, {torch.get_num_threads()} of {os.cpu_count()} threads"
 
 
-def _rounded(values: Any) -> Any:
-    return np.round(np.asarray(values, dtype=float), 4).tolist()
+def _rounded(columns: Columns) -> Columns:
+    return {name: np.round(np.asarray(values, dtype=float), 4).tolist() for name, values in columns.items()}
 
 
 def _result(notebook: str, context: ExperimentContext, rows: Mapping[str, Columns]) -> Result:
-    data, (versions, hardware) = context.data, _machine()
-    train, test = (len(data.split(name)) for name in ("train", "test"))
-    sizes = f"{len(data.classes)} classes, {train:,} training and {test:,} test photos"
+    data = context.data
+    photos = f"{len(data.split('train')):,} training and {len(data.split('test')):,} test photos"
+    libraries = {name: metadata.version(name) for name in ("torch", "timm", "open_clip_torch", "scikit-learn")}
     return Result(
         notebook=notebook,
         scale="mock" if context.scale.rehearsal else context.scale.name,
         data=context.name,
-        about=f"{dataset_title(context.name)} ({sizes})",
+        about=f"{context.entry.title} ({len(data.classes)} classes, {photos})",
         seeds=list(context.seeds),
-        rows={name: {column: _rounded(values) for column, values in cells.items()} for name, cells in rows.items()},
+        rows={name: _rounded(columns) for name, columns in rows.items()},
         notes=context.notes,
         fits=context.used,
         audits=context.audits,
-        versions=versions,
-        hardware=hardware,
+        versions={"concept_xai": __version__, "python": platform.python_version(), **libraries},
+        hardware=_hardware(),
     )
 
 # %% ../../nbs/papers/07_experiments.ipynb #102c13ee
+_Measure = Callable[[ExperimentContext], Mapping[str, Columns]]
 _Judge = Callable[[Result], Sequence[ClaimCheck]]
 _Draw = Callable[[Result], Figure]
 
@@ -130,63 +125,64 @@ class Experiment:
 
     def contexts(self) -> Iterator[ExperimentContext]:
         "One for each data set that is there. If none is, that is an error."
-        scale, missing = self.scale, []
-        seeds = 1 if scale.rehearsal else {"generated": 1, "sample": self.sample_seeds, "paper": 3}[scale.name]
+        scale = self.scale
+        real = [name for name, entry in DATASETS.items() if entry.release]
         for name in scale.only:
-            if name not in SOURCES:
-                raise InputError(f"There is no data set {name!r}.{suggest(name, SOURCES)}")
-        for name in (names := [name for name in getattr(self, scale.name) if name in (scale.only or [name])]):
+            if name not in real:
+                raise InputError(f"There is no data set {name!r}.{suggest(name, real)}")
+        names = [name for name in getattr(self, scale.name) if name in scale.only or not scale.only]
+        if not names:
+            log.warning(f"{self.notebook} has no data set to run on at this scale.")
+        seeds = 1 if scale.rehearsal else {"generated": 1, "sample": self.sample_seeds, "paper": 3}[scale.name]
+        missing = []
+        for name in names:
             try:
                 data = load_set(name, scale.folder)
                 if scale.name == "paper" and not scale.rehearsal:
-                    check_complete(name, data)
+                    DATASETS[name].check_complete(data)
             except MissingDataError as error:
-                missing.append(error)
+                missing.append(str(error))
                 continue
             if scale.name != "generated":
                 log.info(f"{self.notebook} on {name}.")
-            notes = list(SOURCES[name].notes) if name in SOURCES else []
-            yield ExperimentContext(scale, data, name=name, seeds=range(seeds), notes=notes)
+            yield ExperimentContext(scale, data, name=name, seeds=range(seeds), notes=list(DATASETS[name].notes))
         if names and len(missing) == len(names):
-            raise MissingDataError("\n".join(dict.fromkeys(map(str, missing))))
-        for message in missing if names else [f"{self.notebook} has no data set to run on at this scale."]:
+            raise MissingDataError("\n".join(dict.fromkeys(missing)))
+        for message in missing:
             log.warning(message)
 
-    def run(
-        self,
-        measure: Callable[[ExperimentContext], Mapping[str, Columns]],
-        judge: _Judge | None = None,
-        draw: _Draw | None = None,
-    ) -> ExperimentOutput:
-        home, measured, private, generated_files = self.scale.home, [], list[Path](), list[Path]()
+    def run(self, measure: _Measure, judge: _Judge | None = None, draw: _Draw | None = None) -> ExperimentOutput:
+        measured = []
+        private: list[Path] = []
+        generated: list[Path] = []
         for context in self.contexts():
             with quiet(logging.ERROR if self.scale.name == "generated" else logging.NOTSET):
                 result = _result(self.notebook, context, measure(context))
             checks = list(judge(result)) if judge else []  # on any data, so that a rehearsal finds a fault in `judge`
-            measured.append(result := replace(result, checks=checks if result.real else []))
-            folder, pictures = home / "figures" / ("photos" if result.real else ""), []
-            for ending, figure in context.pictures.items():
-                path = folder / f"{self._stem(result)}{ending and '.'}{ending}.jpg"
-                pictures.append(_save(figure, result.caption, path))
             if result.real:
-                save_result(result, home)
-                private += pictures
+                result = replace(result, checks=checks)
+                save_result(result, self.scale.home)
+                private += self._write_pictures(result, context.pictures, "figures/photos")
             else:
-                generated_files += self._write(result, draw) + pictures
-        files = []
-        for result in sorted(stored_results(home, self.notebook), key=lambda result: result.scale != "paper"):
+                generated += self._write(result, draw) + self._write_pictures(result, context.pictures, "figures")
+            measured.append(result)
+        stored = []
+        for result in sorted(stored_results(self.scale.home, self.notebook), key=lambda r: r.scale != "paper"):
             if judge and list(judge(result)) != list(result.checks):
-                raise InputError(
-                    f"The stored result of {self.notebook} on {result.data} was judged by other checks. Run it again."
-                )
-            files += self._write(result, draw)
-        return ExperimentOutput(files + generated_files, private, measured)
+                which = f"{self.notebook} on {result.data}"
+                raise InputError(f"The stored result of {which} was judged by other checks. Run it again.")
+            stored += self._write(result, draw)
+        return ExperimentOutput(stored + generated, private, measured)
 
     def _write(self, result: Result, draw: _Draw | None) -> list[Path]:
-        "Its table and any plot, as files in `figures/`."
-        stem = self.scale.home / "figures" / self._stem(result)
-        write_text(table := Path(f"{stem}.md"), result_markdown(result))
-        return [table, _save(draw(result), result.caption, Path(f"{stem}.png"))] if draw else [table]
+        "Its table and any plot."
+        table = self._path(result, "figures", "md")
+        write_text(table, result_markdown(result))
+        return [table, _save(draw(result), result.caption, table.with_suffix(".png"))] if draw else [table]
 
-    def _stem(self, result: Result) -> str:
-        return f"{self.notebook}.{result.scale}" + f".{result.data}" * (result.scale != "generated")
+    def _write_pictures(self, result: Result, pictures: Mapping[str, Figure], folder: str) -> list[Path]:
+        return [_save(pictures[end], result.caption, self._path(result, folder, end, "jpg")) for end in pictures]
+
+    def _path(self, result: Result, folder: str, *endings: str) -> Path:
+        data = "" if result.scale == "generated" else result.data
+        return self.scale.home / folder / ".".join(filter(None, [self.notebook, result.scale, data, *endings]))

@@ -11,19 +11,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..datasets.mock_datasets import MOCK_MARKER
 from ..utils.console import process_info
 from ..utils.errors import InputError, suggest
 
 # %% ../../nbs/papers/01_scales.ipynb #b66634fa
 SCALES = ("generated", "sample", "paper")
+_MOCK_MARKER = "STAND-INS.txt"  # lies in a folder of mock data sets
 
 
 def project_folder() -> Path:
     "The clone that holds the notebooks."
-    if not (found := [folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / "nbs/papers").is_dir()]):
-        raise InputError("The experiments are notebooks of the repository. Run them in a clone of it.")
-    return found[0]
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if (folder / "nbs/papers").is_dir():
+            return folder
+    raise InputError("The experiments are notebooks of the repository. Run them in a clone of it.")
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Scale:
 
     @property
     def rehearsal(self) -> bool:
-        return self.name != "generated" and (self.folder / MOCK_MARKER).is_file()
+        return self.name != "generated" and (self.folder / _MOCK_MARKER).is_file()
 
     @property
     def home(self) -> Path:
@@ -45,23 +46,21 @@ class Scale:
         return self.folder / "rehearsal" if self.rehearsal else project_folder()
 
 # %% ../../nbs/papers/01_scales.ipynb #5797aca4
-def current_scale(settings: Mapping[str, str] = os.environ) -> Scale:
-    name, folder, only, judge = (
-        settings.get(f"CONCEPT_XAI_{key}", "").strip() for key in ("SCALE", "DATA", "SETS", "JUDGE")
-    )
-    if (name := name.lower() or "generated") not in SCALES:
+def current_scale(environment: Mapping[str, str] = os.environ) -> Scale:
+    name = environment.get("CONCEPT_XAI_SCALE", "").strip().lower() or "generated"
+    folder = environment.get("CONCEPT_XAI_DATA", "").strip()
+    only = environment.get("CONCEPT_XAI_SETS", "").replace(",", " ").split()
+    judge = environment.get("CONCEPT_XAI_JUDGE", "").split()
+    if name not in SCALES:
         raise InputError(f"There is no scale {name!r}.{suggest(name, SCALES)} Choose from: {', '.join(SCALES)}.")
-    if process_info(settings).world_size > 1:
+    if process_info(environment).world_size > 1:
         raise InputError("An experiment runs in one process. For several GPUs, start one item on each.")
     if name == "generated":
         return Scale()
     if not folder:
-        raise InputError(
-            f"The {name} scale needs data. Set CONCEPT_XAI_DATA (DATA for make) to the folder that holds it."
-        )
-    if len(judge.split()) not in (0, 2):
+        fix = "Set CONCEPT_XAI_DATA (DATA for make) to the folder that holds it."
+        raise InputError(f"The {name} scale needs data. {fix}")
+    if len(judge) not in (0, 2):
         raise InputError("Write CONCEPT_XAI_JUDGE as the server's URL, a space, and the model's name.")
     # A notebook runs in its own folder, so a relative path starts from the clone.
-    return Scale(
-        name, project_folder() / Path(folder).expanduser(), tuple(only.replace(",", " ").split()), tuple(judge.split())
-    )
+    return Scale(name, project_folder() / Path(folder).expanduser(), tuple(only), tuple(judge))

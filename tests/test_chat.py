@@ -11,12 +11,11 @@ import time
 import traceback
 
 import pytest
+from fixtures.mock_server import MockResponse, MockServer, mock_completion
 
 import concept_xai as cx
 from concept_xai.language import chat as chat_module
-from concept_xai.language.chat import ask, find_key
-from concept_xai.language.mock_server import MockResponse, MockServer, mock_completion
-from concept_xai.language.replies import STRING_SCHEMA, Request, object_schema
+from concept_xai.language.chat import STRING_SCHEMA, Request, ask, find_key, object_schema
 
 KEY = "sk-test-0123456789abcdef"
 REQUESTS = [Request(f"number {number}", object_schema({"echo": STRING_SCHEMA})) for number in range(8)]
@@ -178,7 +177,7 @@ def test_a_reasoning_effort_is_sent_only_if_given_and_has_its_own_answers():
     assert [body.get("reasoning_effort", "absent") for body in server.received] == ["absent", "none", "high"]
 
 
-def test_an_answer_is_kept_under_the_name_that_earlier_releases_gave_it():
+def test_an_answer_keeps_the_name_that_it_has_in_users_caches():
     place = chat_module._cache_path(cx.Chat("http://localhost:8080/v1", "m"), REQUESTS[0])
     assert place.parts[-2:] == ("replies-1", "7e1bf61c248e181467058a8c.json")
 
@@ -209,11 +208,12 @@ def test_a_stopped_job_resumes_without_paying_twice(stop, repeated):
             job.stderr.readline()  # it has taken the signal, or has died
         return echo(request)
 
-    code = """import signal, sys, concept_xai as cx, concept_xai.language.chat as c, concept_xai.language.replies as r
+    code = """import logging, signal, sys
+from concept_xai.language.chat import STRING_SCHEMA, Chat, Request, ask, object_schema
 signal.signal(signal.SIGINT, signal.default_int_handler)
-c.log.setLevel("WARNING")
-requests = [r.Request(f"number {number}", r.fields({"echo": r.TEXT})) for number in range(8)]
-c.ask(cx.Chat(sys.argv[1], "m", concurrency=1), requests, "")"""
+logging.getLogger("concept_xai").setLevel("WARNING")
+requests = [Request(f"number {number}", object_schema({"echo": STRING_SCHEMA})) for number in range(8)]
+ask(Chat(sys.argv[1], "m", concurrency=1), requests, "")"""
     with MockServer(script) as server:
         with subprocess.Popen([sys.executable, "-c", code, server.endpoint], stderr=subprocess.PIPE) as job:
             assert job.wait(60) != 0 and len(server.received) < 8

@@ -293,7 +293,7 @@ def test_an_accepted_proposal_is_stored_as_a_click_and_a_given_answer_is_kept(sm
 
 def test_only_the_doubtful_or_the_named_parts_are_asked_for(small):
     session = proposing(small, doubtful=2)
-    confidence = session._proposals.confidence
+    confidence = session.proposals.confidence
     assert set(session.queue.parts) == set(sorted(confidence, key=confidence.get)[:2])
     assert proposing(small, parts="Tail, wing").queue.parts == ["wing", "tail"]
     for asking, message in [({"parts": "tails"}, "Did you mean 'tail'"), ({"doubtful": 9}, "doubtful")]:

@@ -6,15 +6,22 @@ import random
 from pathlib import Path
 
 import pytest
+from fixtures.mock_server import MockServer, mock_completion
 from hypothesis import given
 from hypothesis import strategies as st
 
 import concept_xai as cx
 from concept_xai.clicking.session import ClickSession
 from concept_xai.data.supervision import read_concepts
-from concept_xai.language.mock_server import MockServer, mock_completion
-from concept_xai.language.phrases import clean_phrase, compose_concept, phrase_key, unique_phrases
-from concept_xai.language.recipes import RECIPES, RecipeInputs, max_requests
+from concept_xai.language.recipes import (
+    RECIPES,
+    RecipeInputs,
+    clean_phrase,
+    compose_concept,
+    max_requests,
+    phrase_key,
+    unique_phrases,
+)
 
 
 def anything(request):
@@ -153,6 +160,6 @@ def test_bad_wishes_are_refused(settings, message):
 def test_any_text_gives_distinct_phrases_that_a_table_keeps(texts):
     phrases = unique_phrases(texts)
     assert len({phrase_key(phrase) for phrase in phrases}) == len(phrases)
-    for phrase in phrases + [trait.concept for text in texts for trait in compose_concept("wing", text)]:
+    for phrase in phrases + [concept.name for text in texts for concept in compose_concept("wing", text)]:
         assert phrase.isprintable() and phrase == " ".join(phrase.split()) and phrase[0] not in "=+-@"
     assert all(phrase in map(clean_phrase, texts) for phrase in phrases)

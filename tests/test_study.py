@@ -26,7 +26,8 @@ def write(path, rows, encoding="utf-8", **form):
 
 
 def codes(*paths, study=STUDY):
-    return np.stack(list(read_answers(paths, TERMS, study).codes.values())).tolist()
+    tables, _ = read_answers(paths, TERMS, study)
+    return np.stack(list(tables.values())).tolist()
 
 
 @pytest.fixture

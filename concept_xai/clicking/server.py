@@ -70,5 +70,6 @@ class ClickServer(ThreadingHTTPServer):
             super().__init__(("127.0.0.1", port), _Handler)
         except (OSError, OverflowError) as error:
             raise InputError(f"Cannot listen on port {port}: {error}. Choose another, or leave --port out.") from error
-        self.session, self.token = session, secrets.token_urlsafe(24)
+        self.session = session
+        self.token = secrets.token_urlsafe(24)
         self.address = f"http://127.0.0.1:{self.server_port}/?token={self.token}"

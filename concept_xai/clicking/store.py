@@ -10,15 +10,15 @@ import json
 import os
 import shutil
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 
 from filelock import FileLock
+from pydantic import BaseModel
 
 from ..data.annotation_files import is_export
 from ..data.dataset import Dataset, Mark
@@ -37,11 +37,12 @@ _COLUMNS = ("image", "part", "x", "y")
 
 
 def _cells(photo: str, mark: Mark) -> dict[str, str]:
-    x1, y1, x2, y2 = corners = mark.box or 2 * tuple(mark.point or ())
-    names = {"image": escape_formula(photo, "./"), "part": mark.part}
-    centre = {"x": f"{(x1 + x2) / 2:.1f}", "y": f"{(y1 + y2) / 2:.1f}"}
-    box = dict(zip(("drawn", "x1", "y1", "x2", "y2"), ("box", *(f"{value:.1f}" for value in corners)), strict=True))
-    return names | centre | (box if mark.box else {})
+    x1, y1, x2, y2 = mark.box or 2 * tuple(mark.point or ())  # a point is a box without extent
+    cells = {"image": escape_formula(photo, "./"), "part": mark.part}
+    cells |= {"x": f"{(x1 + x2) / 2:.1f}", "y": f"{(y1 + y2) / 2:.1f}"}
+    if mark.box:
+        cells |= {"drawn": "box", "x1": f"{x1:.1f}", "y1": f"{y1:.1f}", "x2": f"{x2:.1f}", "y2": f"{y2:.1f}"}
+    return cells
 
 
 @dataclass(frozen=True)
@@ -80,63 +81,60 @@ class PhotoClicks:
         return PhotoClicks(rest.rows + lost, rest.hidden | (before.hidden - after.hidden - rest.parts))
 
 # %% ../../nbs/clicking/01_store.ipynb #1a6c413c
-def _progress_path(path: Path) -> Path:
-    return path.with_name(path.name + ".progress.json")
-
-
-class _Progress(NamedTuple):
-    hidden: dict[str, frozenset[str]]  # by photo, for each one that has an answer
-    offered: list[str]  # the photos that the teacher was last least sure of
-    added: list[str]  # those that the user asked for after finishing
+class _Progress(BaseModel):
+    concept_xai_clicks: int = PROGRESS_FORMAT
+    hidden: dict[str, list[str]]  # the hidden parts of each photo that has an answer
+    offered: list[str] = []  # the photos that the teacher was last least sure of
+    added: list[str] = []  # those that the user asked for after finishing
 
 
 def _read_progress(path: Path) -> _Progress:
-    if not path.exists():
-        return _Progress({}, [], [])
     try:
         stored = json.loads(path.read_bytes())
         if stored["concept_xai_clicks"] <= PROGRESS_FORMAT:
-            hidden = {photo: frozenset(parts) for photo, parts in stored["hidden"].items()}
-            return _Progress(hidden, *(list(map(str, stored.get(key, []))) for key in ("offered", "added")))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+            return _Progress.model_validate(stored)
+    except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged. Delete it: it holds no click, only which parts were hidden.") from error
     raise InputError(f"{path} was written by a newer concept_xai. Upgrade to go on clicking.")
 
 
-def _read(path: Path, data: Dataset, hidden: dict[str, frozenset[str]]) -> dict[str, PhotoClicks]:
-    photos, parts, found = PhotoIndex(data.samples), part_spellings(data.concepts), dict[str, PhotoClicks]()
+def _read_answers(path: Path, data: Dataset, hidden: dict[str, list[str]]) -> dict[str, PhotoClicks]:
+    photos = PhotoIndex(data.samples)
+    spellings = part_spellings(data.concepts)
     rows = read_table(path, _COLUMNS, may_be_empty=True)
+    marked = defaultdict(list)
     for row in rows and visible_rows(rows):
-        name, part = normalise_path(row.text("image")), parts.get(normalise_name(row["part"]), row.name("part"))
+        name = normalise_path(row.text("image"))
+        part = spellings.get(normalise_name(row["part"]), row.name("part"))
         if name in hidden and name not in photos.samples:
-            mark = Mark(part)
+            marked[name].append((Mark(part), row.cells))
         else:
-            name, mark = (sample := photos.find(row)).name, click_mark(row, part, sample)
-        found[name] = PhotoClicks((*found.get(name, PhotoClicks()).rows, (mark, row.cells)))
-    asked = frozenset[str]().union(*(own.parts for own in found.values()))
-    answers = {name: found.get(name, PhotoClicks()) for name in (*found, *hidden)}
-    return {name: own.hiding(*hidden.get(name, asked) - own.parts) for name, own in answers.items()}
+            sample = photos.find(row)
+            marked[sample.name].append((click_mark(row, part, sample), row.cells))
+    answers = {name: PhotoClicks(tuple(marked[name])) for name in (*marked, *hidden)}
+    mentioned = {part for clicks in answers.values() for part in clicks.parts}
+    return {name: clicks.hiding(*set(hidden.get(name, mentioned)) - clicks.parts) for name, clicks in answers.items()}
 
 
 def _table(answers: dict[str, PhotoClicks]) -> str:
-    rows = [cells for own in answers.values() for _, cells in own.rows]
+    rows = [cells for clicks in answers.values() for _, cells in clicks.rows]
     header = dict.fromkeys([*_COLUMNS, *(column for cells in rows for column in cells)])
     return to_csv(header, ([cells.get(column, "") for column in header] for cells in rows))
 
 # %% ../../nbs/clicking/01_store.ipynb #21d0f470
 class ClickStore:
-    """The clicks table at `path`, which need not exist yet, with the `answers` about each photo by its name.
-
-    It also keeps the photos that the teacher `offered`, and those that the user `added`.
-    """
+    "The clicks table at `path`, which need not exist yet, with the `answers` by photo and the `progress` beside it."
 
     def __init__(self, path: Path, data: Dataset) -> None:
         if path.is_dir() or is_photo(path):
             raise InputError(f"{path} is a folder or a photo. Name a .csv file for the clicks.")
         check_writable(path)
-        self.path, self.data, self.answers = path, data, dict[str, PhotoClicks]()
-        self.offered, self.added = list[str](), list[str]()
-        self._text, self._hidden = "", dict[str, frozenset[str]]()  # as the two files were last seen
+        self.path = path
+        self.data = data
+        self.answers: dict[str, PhotoClicks] = {}
+        self.progress = _Progress(hidden={})
+        self._progress_path = path.with_name(f"{path.name}.progress.json")
+        self._text = ""  # of the table, as it was last seen
         self.refresh()
 
     @contextmanager
@@ -151,31 +149,38 @@ class ClickStore:
         if is_export(self.path):
             raise InputError(f"{self.path} is an annotation tool's export. Name a .csv file for the clicks.")
         text = read_text(self.path) if self.path.exists() else ""
-        progress = _read_progress(_progress_path(self.path)) if text.strip() else _Progress({}, [], [])
-        if (text, progress.hidden) != (self._text, self._hidden):
-            self.answers = _read(self.path, self.data, progress.hidden) if text.strip() else {}
-        self._text, (self._hidden, self.offered, self.added) = text, progress
+        progress = _Progress(hidden={})
+        if text.strip() and self._progress_path.exists():
+            progress = _read_progress(self._progress_path)
+        if text != self._text or progress.hidden != self.progress.hidden:
+            self.answers = _read_answers(self.path, self.data, progress.hidden) if text.strip() else {}
+        self._text = text
+        self.progress = progress
 
-    def put(self, photo: str, own: PhotoClicks) -> None:
-        "Keep `own` as all that is known of `photo`. If that fails, nothing has changed."
+    def put(self, photo: str, clicks: PhotoClicks) -> None:
+        "Keep `clicks` as all that is known of `photo`. If that fails, nothing has changed."
         if self._text.strip() and self._text != _table(self.answers):
             names = (f"{self.path.stem}.original-{number}{self.path.suffix}" for number in count(1))
-            copy = next(place for place in map(self.path.with_name, names) if not place.exists())
+            copy = next(path for path in map(self.path.with_name, names) if not path.exists())
             with atomic_write(copy) as draft:
                 shutil.copyfile(self.path, draft)
             log.info(f"Keeping {self.path.name} as it was in {copy}.")
-        answers = {name: each for name, each in (self.answers | {photo: own}).items() if each.parts}
+        answers = {name: answer for name, answer in (self.answers | {photo: clicks}).items() if answer.parts}
+        text = _table(answers)
         with atomic_write(self.path.resolve()) as draft:  # both are written before either takes its place
-            draft.write_text(text := _table(answers), encoding="utf-8", errors="backslashreplace")
+            draft.write_text(text, encoding="utf-8", errors="backslashreplace")
             fsync_file(draft)
-            self._write_progress(answers, self.offered, self.added)
-        self.answers, self._text, self._hidden = answers, text, {name: each.hidden for name, each in answers.items()}
+            progress = self._write_progress(answers)
+        self.answers = answers
+        self._text = text
+        self.progress = progress
 
-    def remember(self, offered: list[str], added: list[str]) -> None:
-        self._write_progress(self.answers, offered, added)
-        self.offered, self.added = offered, added
+    def remember(self, **photos: list[str]) -> None:
+        "Keep the photos that were `offered` or `added`."
+        self.progress = self._write_progress(self.answers, **photos)
 
-    def _write_progress(self, answers: dict[str, PhotoClicks], offered: list[str], added: list[str]) -> None:
-        hidden = {name: sorted(each.hidden) for name, each in answers.items()}
-        stored = {"concept_xai_clicks": PROGRESS_FORMAT, "hidden": hidden, "offered": offered, "added": added}
-        write_text(_progress_path(self.path), json.dumps(stored) + "\n")
+    def _write_progress(self, answers: dict[str, PhotoClicks], **photos: list[str]) -> _Progress:
+        hidden = {name: sorted(clicks.hidden) for name, clicks in answers.items()}
+        progress = self.progress.model_copy(update={"hidden": hidden, **photos})
+        write_text(self._progress_path, json.dumps(progress.model_dump()) + "\n")
+        return progress

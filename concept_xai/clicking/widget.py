@@ -41,15 +41,18 @@ class ClickTool(BaseWidget):
         self.send({"id": message["id"], "reply": reply})
 
     def _static_image(self) -> bytes:
-        queue, (figure, axes) = self._session.queue, panels(1, 4, 2.2, 1.8)
+        queue = self._session.queue
+        figure, axes = panels(1, 4, 2.2, 1.8)
         for axis, name in zip(axes, queue.photos, strict=False):
-            (photo := open_photo(queue.samples[name].path)).thumbnail((320, 320))
+            photo = open_photo(queue.samples[name].path)
+            photo.thumbnail((320, 320))
             axis.imshow(photo, extent=(0, *queue.samples[name].size, 0))
             for mark in queue.answers(name).marks:
                 x, y = tuple(mark.point or mark.box or ())[:2]
                 axis.plot(x, y, "o", ms=4, mfc="white", mec="black", mew=0.7)
                 axis.annotate(shorten(mark.part), (x, y), (4, 3), textcoords="offset points", fontsize=7)
-        with_literal_text(figure).savefig(picture := io.BytesIO(), format="jpeg", dpi=100)
+        picture = io.BytesIO()
+        with_literal_text(figure).savefig(picture, format="jpeg", dpi=100)
         return picture.getvalue()
 
     def __repr__(self) -> str:
@@ -80,6 +83,5 @@ def click(
     """
     check_data(data)
     asking: dict[str, Any] = {"parts": parts, "propose": propose, "doubtful": doubtful, "subject": subject}
-    return ClickTool(
-        ClickSession(with_click_view(data, view), out, photos, backbone, device, **asking, options=options)
-    )
+    session = ClickSession(with_click_view(data, view), out, photos, backbone, device, **asking, options=options)
+    return ClickTool(session)

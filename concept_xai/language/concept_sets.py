@@ -10,32 +10,42 @@ __all__ = ['CONCEPT_SOURCE_FORMAT', 'merge_concepts', 'source_path', 'check_tabl
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from .. import __version__
 from ..data.dataset import Concept, Dataset
 from ..data.tables import to_csv
-from .chat import Chat, ask
-from .phrases import PartConcept, clean_phrase, phrase_key, readable_name, unique_phrases
-from .recipes import RECIPES, RecipeInputs, max_requests
-from .replies import Reply, Request, count_faults, format_faults
+from .chat import Chat, Reply, Request, ask, count_faults, format_faults
+from concept_xai.language.recipes import (
+    RECIPES,
+    PartConcept,
+    RecipeInputs,
+    clean_phrase,
+    max_requests,
+    phrase_key,
+    readable_name,
+    unique_phrases,
+)
 from ..utils.console import log
 from ..utils.errors import InputError
 from ..utils.files import PathLike, check_writable, write_text
 from ..utils.text import join_names
 
 # %% ../../nbs/language/06_concept_sets.ipynb #8a5b2122
-def merge_concepts(found: Iterable[tuple[str, Sequence[PartConcept]]]) -> tuple[Concept, ...]:
+def merge_concepts(class_concepts: Iterable[tuple[str, Sequence[PartConcept]]]) -> tuple[Concept, ...]:
     "The concepts of all classes, part by part."
-    first, parts, owners = dict[str, PartConcept](), dict[str, str](), defaultdict(set)
-    for name, traits in found:
-        for concept, part in traits:
-            first.setdefault(phrase_key(concept), PartConcept(concept, parts.setdefault(phrase_key(part), part)))
-            owners[phrase_key(concept)].add(name)
-    concepts = (Concept(*trait, tuple(sorted(owners[key]))) for key, trait in first.items())
+    part_spellings: dict[str, str] = {}
+    spellings: dict[str, PartConcept] = {}
+    classes = defaultdict(set)
+    for class_name, described in class_concepts:
+        for name, part in described:
+            part = part_spellings.setdefault(phrase_key(part), part)
+            spelling = spellings.setdefault(phrase_key(name), PartConcept(name, part))
+            classes[spelling].add(class_name)
+    concepts = (Concept(name, part, tuple(sorted(names))) for (name, part), names in classes.items())
     return tuple(sorted(concepts, key=lambda concept: (concept.part, concept.name)))
 
 # %% ../../nbs/language/06_concept_sets.ipynb #14918c04
@@ -63,7 +73,8 @@ class ConceptSet:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         "Write the `class,concept,part` table, and its source beside it."
-        check_table_path(table := Path(path).expanduser(), overwrite)
+        table = Path(path).expanduser()
+        check_table_path(table, overwrite)
         rows = sorted((owner, c.part or "", c.name) for c in self.concepts for owner in c.classes or ())
         cells = ((owner, name, part) for owner, part, name in rows)
         record = {"concept_xai_concepts": CONCEPT_SOURCE_FORMAT, "written_by": __version__, **self.source}
@@ -77,36 +88,41 @@ class ConceptSet:
         return f"{counts}, model-labelled by {self.source['model']}"
 
 # %% ../../nbs/language/06_concept_sets.ipynb #1943084b
-_Key = TypeVar("_Key")
-
-
 @dataclass
 class _Asker:
+    "The `AskFunction` of a job. It notes all replies, and the requests that got no answer."
+
     chat: Chat
     skip_unanswered: bool
     replies: list[Reply] = field(default_factory=list)
     unanswered: list[str] = field(default_factory=list)
 
-    def __call__(self, task: str, requests: Mapping[_Key, Request]) -> dict[_Key, Any]:
-        replies = dict(zip(requests, ask(self.chat, requests.values(), task), strict=True))
-        self.replies += replies.values()
-        if failed := [": ".join(k) if isinstance(k, tuple) else str(k) for k, reply in replies.items() if reply.fault]:
-            faults = count_faults(replies.values())
-            message = f"{task}: {len(failed)} of {len(replies)} replies are unusable ({format_faults(faults)})"
+    def __call__(self, task: str, requests: Mapping[Any, Request]) -> dict[Any, Any]:
+        replies = ask(self.chat, requests.values(), task)
+        self.replies += replies
+        answers, failed = {}, []
+        for (key, request), reply in zip(requests.items(), replies, strict=True):
+            if reply.fault:
+                failed.append(": ".join(key) if isinstance(key, tuple) else key)
+            else:  # without any keys that the model added
+                answers[key] = {name: reply.answer[name] for name in request.schema["required"]}
+        if failed:
+            message = f"{task}: {len(failed)} of {len(replies)} replies are unusable ({format_faults(replies)})"
             message += f", those about {join_names(failed)}."
             if not self.skip_unanswered:
                 shorter = "Raise --max-tokens, or stop a model's thinking with --reasoning-effort none"
-                fix = shorter if faults["cut off"] else "Run it again, perhaps with another model"
+                fix = shorter if count_faults(replies)["cut off"] else "Run it again, perhaps with another model"
                 raise InputError(f"{message}\n{fix}, or go on without them by --skip-unanswered. The others are kept.")
             log.warning(f"{message} The table lacks what they would have said.")
             self.unanswered += failed
-        return {key: reply.answer for key, reply in replies.items() if not reply.fault}
+        return answers
 
 # %% ../../nbs/language/06_concept_sets.ipynb #4c2fd0cf
-def _names(what: str, given: str | Sequence[str]) -> list[str]:
-    names = [name for name in (re.split(r"[,;]", given) if isinstance(given, str) else given) if name.strip()]
-    if useless := [name for name in names if not clean_phrase(name)]:
-        raise InputError(f"{useless[0][:60]!r} cannot be one of the {what}. Give short names, with commas between.")
+def _check_names(what: str, listed: str | Sequence[str]) -> list[str]:
+    names = [name for name in (re.split(r"[,;]", listed) if isinstance(listed, str) else listed) if name.strip()]
+    for name in names:
+        if not clean_phrase(name):
+            raise InputError(f"{name[:60]!r} cannot be one of the {what}. Give short names, with commas between.")
     if len(names) > 40:
         raise InputError(f"There are {len(names)} {what}. Give at most 40.")
     return unique_phrases(names)
@@ -130,24 +146,24 @@ def make_recipe_inputs(
     names = list(dict.fromkeys(names))
     if codes := [name for name in names if re.fullmatch(r"n\d{8}|[\W\d]*", readable_name(name))]:
         log.warning(f"A model knows a class by its name alone, and these may tell it nothing: {join_names(codes)}.")
-    inputs = RecipeInputs(names, " ".join(subject.split()), _names("parts", parts), _names("categories", categories))
+    subject = " ".join(subject.split())
+    inputs = RecipeInputs(names, subject, _check_names("parts", parts), _check_names("categories", categories))
     log.info(f"The recipe {recipe} needs at most {max_requests(recipe, inputs)} requests for {len(names)} classes.")
     return inputs
 
 # %% ../../nbs/language/06_concept_sets.ipynb #0a57c00a
-def _warnings(concepts: Sequence[Concept], classes: Sequence[str]) -> Iterator[str]:
-    held, alike = defaultdict(list), defaultdict(list)
-    for concept in concepts:
-        for name in concept.classes or ():
-            held[name].append(concept.name)
+def _warn_of_gaps(concepts: Sequence[Concept], classes: Sequence[str]) -> None:
+    alike = defaultdict(list)  # the classes that have the same concepts
     for name in classes:
-        alike[tuple(held[name])].append(name)
+        alike[tuple(concept.name for concept in concepts if name in (concept.classes or ()))].append(name)
     if bare := alike.pop((), None):
-        yield f"These classes got no concept, so give them some: {join_names(bare)}."
-    if duplicates := [" and ".join(names[:2]) + " and more" * bool(names[2:]) for names in alike.values() if names[1:]]:
-        yield f"The concepts do not tell these classes apart: {join_names(duplicates)}."
-    if (parts := len({concept.part for concept in concepts})) > 20:
-        yield f"The concepts sit on {parts} parts, which is a lot to click. Name fewer with --parts."
+        log.warning(f"These classes got no concept, so give them some: {join_names(bare)}.")
+    groups = (names if len(names) <= 2 else [*names[:2], "more"] for names in alike.values())
+    if twins := [" and ".join(names) for names in groups if len(names) > 1]:
+        log.warning(f"The concepts do not tell these classes apart: {join_names(twins)}.")
+    parts = {concept.part for concept in concepts}
+    if len(parts) > 20:
+        log.warning(f"The concepts sit on {len(parts)} parts, which is a lot to click. Name fewer with --parts.")
 
 
 def generate_concepts(
@@ -167,12 +183,13 @@ def generate_concepts(
     """
     if not isinstance(chat, Chat):
         raise InputError("Name the model and its server, as in cx.Chat('http://localhost:8080/v1', 'my-model').")
-    inputs, asker = make_recipe_inputs(classes, recipe, subject, parts, categories), _Asker(chat, skip_unanswered)
-    if not (concepts := merge_concepts(RECIPES[recipe](inputs, asker))):
+    inputs = make_recipe_inputs(classes, recipe, subject, parts, categories)
+    asker = _Asker(chat, skip_unanswered)
+    concepts = merge_concepts(RECIPES[recipe](inputs, asker))
+    if not concepts:
         raise InputError(f"{chat.model} gave no concept. Try --subject, --parts, another recipe or a larger model.")
-    for warning in _warnings(concepts, inputs.classes):
-        log.warning(warning)
+    _warn_of_gaps(concepts, inputs.classes)
     source = {"labels": "model-labelled", "model": chat.model, "recipe": recipe, **asdict(inputs)}
-    served = sorted({reply.model for reply in asker.replies} - {""})
-    counts = {"requests": len(asker.replies), "faults": count_faults(asker.replies), "unanswered": asker.unanswered}
-    return ConceptSet(concepts, {**source, "served_as": served, **counts})
+    source["served_as"] = sorted({reply.model for reply in asker.replies} - {""})
+    source |= {"requests": len(asker.replies), "faults": count_faults(asker.replies), "unanswered": asker.unanswered}
+    return ConceptSet(concepts, source)

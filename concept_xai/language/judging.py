@@ -7,7 +7,7 @@ __all__ = ['Judge', 'judge_request', 'Judgement', 'judge_photos']
 
 # %% ../../nbs/language/07_judging.ipynb #6ea0eb90
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -15,8 +15,17 @@ import torch
 from torch import Tensor
 
 from ..data.dataset import Sample
-from .chat import Chat, ask
-from .replies import STRING_SCHEMA, Request, count_faults, enum_schema, format_faults, object_schema
+from concept_xai.language.chat import (
+    STRING_SCHEMA,
+    Chat,
+    Reply,
+    Request,
+    ask,
+    count_faults,
+    enum_schema,
+    format_faults,
+    object_schema,
+)
 from ..utils.console import batches, log
 from ..utils.errors import InputError, check_number
 from ..views.pages import data_url
@@ -54,34 +63,29 @@ class Judge:
 
 def judge_request(judge: Judge, picture: str, concepts: Sequence[str]) -> Request:
     "The keys of its answer are a description, and then one for each of the `concepts`."
-    plain = (
-        " ".join(re.sub(r'["\\_]|::', " ", concept).split()) for concept in concepts
-    )  # strict mode takes no quotes
-    keys = [f"{number}. {concept}" for number, concept in enumerate(plain, 1)]
-    about = f" Its subject: {judge.subject}. Read every item as being about that subject." * bool(judge.subject)
+    plain = [" ".join(re.sub(r'["\\_]|::', " ", name).split()) for name in concepts]  # strict mode takes no quotes
+    keys = [f"{number}. {name}" for number, name in enumerate(plain, 1)]
+    about = f" Its subject: {judge.subject}. Read every item as being about that subject." if judge.subject else ""
     prompt = (
         f"Look at the photo.{about} Can each of these be seen somewhere in it?\n" + "\n".join(keys) + "\n"
         f"{_STRICT if judge.strict else _LENIENT}\n"
         'Reply in JSON. Under "seen", say in a sentence what you see. Then give "yes" or "no" under each item, '
         "with its whole line as the key."
     )
-    return Request(
-        prompt, object_schema({"seen": STRING_SCHEMA} | dict.fromkeys(keys, enum_schema(["yes", "no"]))), picture
-    )
+    fields = {"seen": STRING_SCHEMA} | dict.fromkeys(keys, enum_schema(["yes", "no"]))
+    return Request(prompt, object_schema(fields), picture)
 
 # %% ../../nbs/language/07_judging.ipynb #b78a5d93
 @dataclass(frozen=True, eq=False)
 class Judgement:
-    "A judge's answers about pairs of photo and concept, and how many of its replies were unusable."
+    "A judge's answers about pairs of photo and concept, and the replies that they were read from."
 
     judge: Judge
     photos: Sequence[str]
     concepts: Sequence[str]
     asked: Tensor  # (photos, concepts)
     answered: Tensor  # the same: 1, 0 or NaN
-    requests: int
-    faults: Mapping[str, int]
-    served_as: Sequence[str]
+    replies: Sequence[Reply]
 
     @property
     def label(self) -> str:
@@ -90,41 +94,43 @@ class Judgement:
 
     @property
     def fault_summary(self) -> str:
-        lost = f"{sum(self.faults.values())} of {self.requests} replies were unusable"
-        return f"{lost} ({format_faults(self.faults)}), and are left out." if any(self.faults.values()) else ""
+        unusable = sum(count_faults(self.replies).values())
+        summary = f"{unusable} of {len(self.replies)} replies were unusable ({format_faults(self.replies)})"
+        return f"{summary}, and are left out." if unusable else ""
 
     def record(self) -> dict[str, Any]:
-        answers = {
-            photo: {self.concepts[k]: {1: True, 0: False}.get(int(answered[k])) for k in asked.nonzero()[:, 0].tolist()}
-            for photo, asked, answered in zip(self.photos, self.asked, self.answered.nan_to_num(-1), strict=True)
-            if asked.any()
-        }
-        who = {"labels": "model-labelled", "model": self.judge.chat.model, "served_as": list(self.served_as)}
-        how = {"strict": self.judge.strict, "subject": self.judge.subject, "photos": len(answers)}
-        return {**who, **how, "requests": self.requests, "faults": dict(self.faults), "answers": answers}
+        answers: dict[str, dict[str, bool | None]] = {}
+        for row, column in self.asked.nonzero().tolist():
+            answer = self.answered[row, column]
+            answers.setdefault(self.photos[row], {})[self.concepts[column]] = None if answer.isnan() else bool(answer)
+        served_as = sorted({reply.model for reply in self.replies} - {""})
+        source = {"labels": "model-labelled", "model": self.judge.chat.model, "served_as": served_as}
+        settings = {"strict": self.judge.strict, "subject": self.judge.subject, "photos": len(answers)}
+        counts = {"requests": len(self.replies), "faults": count_faults(self.replies)}
+        return {**source, **settings, **counts, "answers": answers}
 
 # %% ../../nbs/language/07_judging.ipynb #47cda36c
-_AT_ONCE, _SIDE = 40, 512  # concepts in a request, and the most pixels across its picture
+def _picture(photo: Sample) -> str:
+    "The view that the audited model saw, from 224 to 512 pixels across."
+    left, _, right, _ = photo.frame.window
+    return data_url(view_with_map(photo.path, None, min(512, max(224, round(right - left))), photo.whole))
 
 
 def judge_photos(judge: Judge, photos: Sequence[Sample], concepts: Sequence[str], asked: Tensor) -> Judgement:
     "Have the pairs judged that are `asked` (photos, concepts)."
-    places, requests = [], []
-    for row in asked.any(dim=1).nonzero()[:, 0].tolist():
-        photo, (left, _, right, _) = photos[row], photos[row].frame.window
-        picture = data_url(view_with_map(photo.path, None, min(_SIDE, max(224, round(right - left))), photo.whole))
-        for columns in batches(sorted(asked[row].nonzero()[:, 0].tolist(), key=concepts.__getitem__), _AT_ONCE):
-            places.append((row, list(columns)))
-            requests.append(judge_request(judge, picture, [concepts[k] for k in columns]))
-    replies = ask(judge.chat, requests, f"Judging {int(asked.any(dim=1).sum())} photos")
+    rows = asked.any(dim=1).nonzero()[:, 0].tolist()
+    requests = {}  # by the row and the columns that they ask about
+    for row in rows:
+        picture = _picture(photos[row])
+        for columns in batches(sorted(asked[row].nonzero()[:, 0].tolist(), key=concepts.__getitem__), 40):
+            requests[row, tuple(columns)] = judge_request(judge, picture, [concepts[column] for column in columns])
+    replies = ask(judge.chat, requests.values(), f"Judging {len(rows)} photos")
     answered = torch.full(asked.shape, torch.nan)
-    for place, request, reply in zip(places, requests, replies, strict=True):
+    for (pairs, request), reply in zip(requests.items(), replies, strict=True):
         if not reply.fault:
-            answered[place] = torch.tensor(
-                [float(reply.answer[key] == "yes") for key in request.schema["required"][1:]]
-            )
-    names, served = [photo.name for photo in photos], sorted({reply.model for reply in replies} - {""})
-    judgement = Judgement(judge, names, concepts, asked, answered, len(replies), count_faults(replies), served)
+            keys = request.schema["required"][1:]
+            answered[pairs] = torch.tensor([float(reply.answer[key] == "yes") for key in keys])
+    judgement = Judgement(judge, [photo.name for photo in photos], concepts, asked, answered, replies)
     if judgement.fault_summary:
         log.warning(f"{judgement.fault_summary} A rerun asks for them again.")
     return judgement

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from .replies import Request
+from .chat import Request
 
 # %% ../../nbs/language/02_mock_server.ipynb #a120327e
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .. import __version__
@@ -30,16 +31,71 @@ from concept_xai.metrics.association import (
 )
 from .answers import read_answers
 from .design import Study, Vocabulary, normalise_term, read_study, read_vocabulary, write_folder
-from .plots import plot_answers, plot_information, plot_table
 from ..utils.console import log
 from ..utils.errors import InputError, check_number, suggest
+from ..utils.figures import GREY, chart, with_literal_text
 from ..utils.files import PathLike
 from ..utils.text import aligned_lines, escape_markdown, join_names, markdown_table
+from ..views.charts import plot_heatmap
 from ..views.pages import data_url, render_template
 from ..views.plots import shorten
 
 # %% ../../nbs/study/05_results.ipynb #f72d1a06
-STUDY_RESULTS_FORMAT, _RECORD, _TABLE = 1, "results.json", "chi_square.csv"
+def _heatmap(
+    axis: Axes, values: np.ndarray, rows: Sequence[str], columns: Sequence[str], label: str, written: np.ndarray
+) -> None:
+    "Only the cells that are `written` show their value, as a whole number."
+    plot_heatmap(values, rows, columns, label=label, axis=axis)
+    for text in list(axis.texts):
+        text.remove()
+    for (row, column), value in zip(np.argwhere(written), values[written], strict=True):
+        colour = "white" if abs(value) > 0.6 * np.nanmax(np.abs(values)) else "black"
+        axis.text(column + 0.5, row + 0.5, f"{value:.0f}", ha="center", va="center", size=6.5, color=colour)
+
+
+def _plot_answers(test: Association, concepts: Sequence[str], terms: Sequence[str], heading: str) -> Figure:
+    "How often each concept got each term, and the residuals."
+    figure = Figure(figsize=(min(4.4 + 0.6 * len(terms), 30), 2.3 + 0.21 * len(concepts)), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    _heatmap(left, test.counts, concepts, terms, "answers", written=test.counts > 0)
+    _heatmap(right, test.residuals, concepts, terms, "residual", written=np.abs(test.residuals) > 2)
+    right.set_yticks([])
+    figure.suptitle(heading, size=10)
+    return with_literal_text(figure)
+
+
+def _plot_information(pairs: PairwiseInformation, concepts: Sequence[str], heading: str) -> Figure:
+    "The normalised mutual information of each pair, with a mark where it is more than chance."
+    side = min(2.6 + 0.21 * len(concepts), 20)
+    figure, axis = chart(max(side + 1, 6.4), side + 0.4)
+    values = np.where(np.eye(len(concepts)), np.nan, pairs.normalised)
+    _heatmap(axis, values, concepts, concepts, "normalised mutual information", written=np.zeros_like(values, bool))
+    axis.collections[0].set_clim(0, 1)
+    for marked, marker, size in ((pairs.q < 0.05, "*", 44), ((pairs.p < 0.05) & ~(pairs.q < 0.05), ".", 12)):
+        rows, columns = np.nonzero(marked)
+        axis.scatter(columns + 0.5, rows + 0.5, size, "black", marker=marker, linewidths=0)
+    axis.set_xlabel("dot: p < 0.05; star: still so after correcting for all pairs", size=8)
+    figure.suptitle(heading, size=10)
+    return with_literal_text(figure)
+
+
+def _plot_table(grid: Sequence[Sequence[str]], heading: str) -> Figure:
+    "The first row of `grid` is its header."
+    figure, axis = chart(9, 0.5 + 0.3 * len(grid))
+    header, *rows = ([shorten(cell, 22) for cell in row] for row in grid)
+    table = axis.table(rows, colLabels=header, cellLoc="center", bbox=axis.dataLim.unit(), edges="B")
+    table.auto_set_font_size(False)
+    table.auto_set_column_width(range(len(header)))
+    for (row, _), cell in table.get_celld().items():
+        cell.set(edgecolor=GREY, linewidth=0.5)
+        cell.set_text_props(size=9, weight="normal" if row else "bold")
+    axis.set_axis_off()
+    figure.suptitle(heading, size=10)
+    return with_literal_text(figure)
+
+# %% ../../nbs/study/05_results.ipynb #95811fb7
+STUDY_RESULTS_FORMAT = 1
+_TABLE = "chi_square.csv"
 _HEADER = ("Category", "Answers", "Chi-square", "df", "p (asymptotic)", "p (permutation)", "Cramér's V", "Expected < 5")
 _STATISTICS = ("df", "chi_square", "log10_p", "permutation_p", "cramers_v", "small_share", "counts", "residuals")
 
@@ -50,32 +106,27 @@ def _plain(numbers: object) -> Any:
     return np.where(np.isnan(array), np.array(None), array).tolist()
 
 
-def _cells(found: Association) -> list[str]:
-    if not found.df:
-        return [str(found.counts.sum()), *["n/a"] * 6]
-    tails = format_p(found.log10_p), format_p(math.log10(found.permutation_p))
-    rest = f"{found.cramers_v:.2f}", f"{found.small_share:.0%}" + " (too small)" * found.too_small
-    return [str(found.counts.sum()), f"{found.chi_square:.2f}", str(found.df), *tails, *rest]
+def _cells(test: Association) -> list[str]:
+    if not test.df:
+        return [str(test.counts.sum()), *["n/a"] * 6]
+    p_values = format_p(test.log10_p), format_p(math.log10(test.permutation_p))
+    small = f"{test.small_share:.0%} (too small)" if test.too_small else f"{test.small_share:.0%}"
+    return [str(test.counts.sum()), f"{test.chi_square:.2f}", str(test.df), *p_values, f"{test.cramers_v:.2f}", small]
 
 
 def _reading(category: str, counts: np.ndarray, terms: Sequence[str]) -> str:
-    first, second = (-counts).argsort(kind="stable")[:2]
-    if not (total := counts.sum()):
+    total = counts.sum()
+    if not total:
         return f"Nobody answered for {category}."
+    first, second = (-counts).argsort(kind="stable")[:2]
     chosen = f"{counts[first]} of {total} chose {terms[first]!r}"
-    chosen += f" and {counts[second]} {terms[second]!r}" * bool(counts[second] >= total / 4)
-    return (
-        f"For {category}, {chosen}."
-        if counts[first] > total / 2
-        else f"For {category} there was no majority: {chosen}."
-    )
+    if counts[second] >= total / 4:
+        chosen += f" and {counts[second]} {terms[second]!r}"
+    if counts[first] > total / 2:
+        return f"For {category}, {chosen}."
+    return f"For {category} there was no majority: {chosen}."
 
-
-def _png(figure: Figure) -> bytes:
-    figure.savefig(picture := io.BytesIO(), format="png", dpi=150)
-    return picture.getvalue()
-
-# %% ../../nbs/study/05_results.ipynb #618ca7b0
+# %% ../../nbs/study/05_results.ipynb #a67f2701
 @dataclass(frozen=True, repr=False, eq=False)
 class StudyResults:
     "The result of `analyse_study`. It shows its table in Jupyter."
@@ -93,99 +144,93 @@ class StudyResults:
 
     @property
     def basis(self) -> str:
-        real = f"{self.participants} participant{'s' * (self.participants > 1)}"
-        return f"SIMULATED answers ({self.participants} random sets)" if self.simulated else real
+        if self.simulated:
+            return f"SIMULATED answers ({self.participants} random sets)"
+        return "1 participant" if self.participants == 1 else f"{self.participants} participants"
 
     def _grid(self) -> list[list[str]]:
-        return [list(_HEADER), *([name, *_cells(found)] for name, found in self.categories.items())]
+        return [list(_HEADER), *([name, *_cells(test)] for name, test in self.categories.items())]
 
     def readings(self) -> list[str]:
         "For each concept, a sentence on what the participants chose."
         return [
-            " ".join(
-                _reading(name, found.counts[row], self.vocabulary[name]) for name, found in self.categories.items()
-            )
+            " ".join(_reading(name, test.counts[row], self.vocabulary[name]) for name, test in self.categories.items())
             for row in range(len(self.concepts))
         ]
 
     def record(self) -> dict[str, Any]:
         "A plain dictionary, as in `results.json`."
         categories = {
-            name: {"terms": list(self.vocabulary[name]), **{key: _plain(getattr(found, key)) for key in _STATISTICS}}
-            for name, found in self.categories.items()
+            name: {"terms": list(self.vocabulary[name]), **{key: _plain(getattr(test, key)) for key in _STATISTICS}}
+            for name, test in self.categories.items()
         }
         pairs = {"category": self.paired, **{key: _plain(table) for key, table in vars(self.information).items()}}
-        facts = {
-            name: getattr(self, name) for name in ("simulated", "participants", "concepts", "settings", "warnings")
-        }
+        facts = {key: getattr(self, key) for key in ("simulated", "participants", "concepts", "settings", "warnings")}
         version = {"concept_xai_study_results": STUDY_RESULTS_FORMAT, "written_by": __version__}
         return {**version, **facts, "categories": categories, "information": pairs}
 
     def figures(self) -> dict[str, Figure]:
         "The table, each category's counts and the mutual information, by the names of their files."
-        figures = {"chi_square": plot_table(self._grid(), f"Do the answers depend on the concept? {self.basis}")}
-        for number, (name, found) in enumerate(self.categories.items(), 1):
+        figures = {"chi_square": _plot_table(self._grid(), f"Do the answers depend on the concept? {self.basis}")}
+        for number, (name, test) in enumerate(self.categories.items(), 1):
             stem = f"counts_{number}_{'_'.join(re.findall('[a-z0-9]+', name.lower()))[:40]}".rstrip("_")
-            figures[stem] = plot_answers(found, self.concepts, self.vocabulary[name], f"{shorten(name)}: {self.basis}")
+            figures[stem] = _plot_answers(test, self.concepts, self.vocabulary[name], f"{shorten(name)}: {self.basis}")
         heading = f"{shorten(self.paired)}: {self.basis}"
-        return {**figures, "mutual_information": plot_information(self.information, self.concepts, heading)}
+        return {**figures, "mutual_information": _plot_information(self.information, self.concepts, heading)}
 
     def html(self) -> str:
-        pictures = {name: data_url(figure) for name, figure in self.figures().items() if name != "chi_square"}
+        charts = {name: data_url(figure) for name, figure in self.figures().items() if name != "chi_square"}
         title = "Results of simulated answers" if self.simulated else "What participants saw in the concepts"
         shown = ([*map(data_url, self.study.pictures(n + 1))] if self.study else [] for n in range(len(self.concepts)))
         lines = zip(self.concepts, self.readings(), shown, strict=True)
-        return render_template("study", title, results=self, lines=lines, grid=self._grid(), pictures=pictures)
+        return render_template("study", title, results=self, lines=lines, grid=self._grid(), charts=charts)
 
     def save(self, out: PathLike) -> None:
         "Write the record, the table, the figures and a page into the folder `out`, in place of earlier results."
-        rows = ([name, *cells, self.basis] for name, *cells in self._grid()[1:])
-        files = {
-            _TABLE: to_csv([*_HEADER, "Basis"], rows).encode("utf-8-sig"),
-            "results.html": self.html().encode(),
-        }
-        files |= {f"{name}.png": _png(figure) for name, figure in self.figures().items()}
-        write_folder(Path(out).expanduser() / _RECORD, self.record(), files)
+        table = to_csv([*_HEADER, "Basis"], ([*row, self.basis] for row in self._grid()[1:]))
+        files = {_TABLE: table.encode("utf-8-sig"), "results.html": self.html().encode()}
+        for name, figure in self.figures().items():
+            picture = io.BytesIO()
+            figure.savefig(picture, format="png", dpi=150)
+            files[f"{name}.png"] = picture.getvalue()
+        write_folder(Path(out).expanduser() / "results.json", self.record(), files)
 
     def __repr__(self) -> str:
-        return "\n".join(
-            [
-                f"{self.basis}.",
-                *map(": ".join, zip(self.concepts, self.readings(), strict=True)),
-                "",
-                *aligned_lines(self._grid()),
-            ]
-        )
+        readings = [f"{concept}: {reading}" for concept, reading in zip(self.concepts, self.readings(), strict=True)]
+        return "\n".join([f"{self.basis}.", *readings, "", *aligned_lines(self._grid())])
 
     def _repr_markdown_(self) -> str:
         header, *body = ([*map(escape_markdown, row)] for row in self._grid())
         return f"{self.basis}.\n\n{markdown_table(header, body, right=())}"
 
-# %% ../../nbs/study/05_results.ipynb #95811fb7
-def _files(answers: PathLike | Iterable[PathLike]) -> Iterator[Path]:
-    for place in map(Path.expanduser, map(Path, [answers] if isinstance(answers, str | os.PathLike) else answers)):
-        if not place.is_dir():
-            yield place
-            continue
-        tables = (path for path in sorted(place.iterdir()) if path.suffix.lower() in (".csv", ".tsv", ".zip"))
-        if not (found := [path for path in tables if not is_hidden(path.name) and path.name != _TABLE]):
-            raise InputError(f"There is no CSV file in {place}. Put the participants' files there.")
-        yield from found
+# %% ../../nbs/study/05_results.ipynb #e42d7174
+def _answer_files(answers: PathLike | Iterable[PathLike]) -> list[Path]:
+    places = [answers] if isinstance(answers, str | os.PathLike) else answers
+    files = []
+    for place in (Path(place).expanduser() for place in places):
+        if place.is_dir():
+            tables = [path for path in sorted(place.iterdir()) if path.suffix.lower() in (".csv", ".tsv", ".zip")]
+            tables = [path for path in tables if not is_hidden(path.name) and path.name != _TABLE]
+            if not tables:
+                raise InputError(f"There is no CSV file in {place}. Put the participants' files there.")
+            files += tables
+        else:
+            files.append(place)
+    return list(dict.fromkeys(files))
 
 
-def _warnings(name: str, found: Association, participants: int) -> Iterator[str]:
-    answered, wanted = int(found.counts.sum()), participants * len(found.counts)
-    if answered < wanted:
-        yield f"{name}: {wanted - answered} of {wanted} answers are missing, and are left out."
-    if not found.df:
+def _warnings(name: str, test: Association, participants: int) -> Iterator[str]:
+    wanted = participants * len(test.counts)
+    if missing := wanted - test.counts.sum():
+        yield f"{name}: {missing} of {wanted} answers are missing, and are left out."
+    if not test.df:
         yield f"{name}: fewer than two terms or questions have answers, so there is nothing to test."
-    elif found.too_small:
-        small = (
-            f"{found.small_share:.0%} of the expected counts are below 5 (the least is {np.nanmin(found.expected):.2g})"
-        )
+    elif test.too_small:
+        least = np.nanmin(test.expected)
+        small = f"{test.small_share:.0%} of the expected counts are below 5 (the least is {least:.2g})"
         yield f"{name}: {small}, too small for the asymptotic p. Use the permutation p."
 
-# %% ../../nbs/study/05_results.ipynb #a67f2701
+# %% ../../nbs/study/05_results.ipynb #10cf2ccb
 def analyse_study(
     answers: PathLike | Iterable[PathLike],
     study: Study | PathLike | None = None,
@@ -202,24 +247,22 @@ def analyse_study(
     """
     check_number("number of permutations", permutations, 1, 10**6)
     check_number("seed", seed, 0, 2**32 - 1)
-    key = study if study is None or isinstance(study, Study) else read_study(study)
-    terms = key.vocabulary if key and vocabulary is None else read_vocabulary(vocabulary)
-    given = read_answers(list(dict.fromkeys(_files(answers))), terms, key)
-    codes = {name: table for name, table in given.codes.items() if (table >= 0).any()}
-    if not (paired := next((name for name in codes if not pairs or normalise_term(name) == normalise_term(pairs)), "")):
+    if study is not None and not isinstance(study, Study):
+        study = read_study(study)
+    terms = study.vocabulary if study and vocabulary is None else read_vocabulary(vocabulary)
+    codes, simulated = read_answers(_answer_files(answers), terms, study)
+    codes = {name: table for name, table in codes.items() if (table >= 0).any()}
+    paired = next((name for name in codes if not pairs or normalise_term(name) == normalise_term(pairs)), None)
+    if paired is None:
         fix = suggest(pairs or "", codes) or f" Choose from: {join_names(list(codes))}."
         raise InputError(f"No answer is about the category {pairs!r}.{fix}")
     participants, questions = codes[paired].shape
-    found = {name: chi_square_test(table, len(terms[name]), permutations, seed) for name, table in codes.items()}
+    tests = {name: chi_square_test(table, len(terms[name]), permutations, seed) for name, table in codes.items()}
     warnings = [f"{name}: nobody answered, so it is left out." for name in terms if name not in codes]
-    warnings += [text for name, each in found.items() for text in _warnings(name, each, participants)]
+    warnings += [text for name, test in tests.items() for text in _warnings(name, test, participants)]
     for warning in warnings:
         log.warning(warning)
-    labels = [f"Q{n + 1}" + (f" {key.concepts[n]}" if key else "") for n in range(questions)]
-    information, settings = (
-        pairwise_information(codes[paired], permutations, seed),
-        {"permutations": permutations, "seed": seed},
-    )
-    return StudyResults(
-        participants, given.simulated, labels, terms, found, paired, information, settings, warnings, key
-    )
+    labels = [f"Q{n + 1} {study.concepts[n]}" if study else f"Q{n + 1}" for n in range(questions)]
+    information = pairwise_information(codes[paired], permutations, seed)
+    settings = {"permutations": permutations, "seed": seed}
+    return StudyResults(participants, simulated, labels, terms, tests, paired, information, settings, warnings, study)

@@ -6,26 +6,23 @@
 __all__ = ['make_study']
 
 # %% ../../nbs/study/02_survey.ipynb #a2ad7b0d
-import io
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-
-from PIL import Image
 
 from ..core.model import Model
 from ..data.dataset import Dataset
 from ..data.tables import escape_formula
 from concept_xai.study.design import (
     MAX_QUESTIONS,
-    PICTURE_GAP,
     PICTURE_SIDE,
     STUDY_FILE,
     Study,
     Vocabulary,
     column_heading,
     picture_file,
+    picture_strip,
     read_vocabulary,
     write_folder,
 )
@@ -37,32 +34,13 @@ from ..views.gallery import top_examples
 from ..views.pages import data_url, render_template
 
 # %% ../../nbs/study/02_survey.ipynb #8f2d6acc
-def _strip(pictures: Sequence[Image.Image]) -> bytes:
-    step, columns = pictures[0].width + PICTURE_GAP, min(len(pictures), 5)
-    strip = Image.new("RGB", (step * columns - PICTURE_GAP, step * -(-len(pictures) // columns) - PICTURE_GAP), "white")
-    for place, picture in enumerate(pictures):
-        strip.paste(picture, (step * (place % columns), step * (place // columns)))
-    strip.save(content := io.BytesIO(), "jpeg", quality=88)
-    return content.getvalue()
-
-
-def _survey_files(study: Study, panels: Sequence[Sequence[Image.Image]]) -> dict[str, bytes]:
-    values: dict[str, Any] = {
-        "study": study,
-        "panels": panels,
-        "url": data_url,
-        "column": column_heading,
-        "cell": escape_formula,
-    }
+def _form_text(study: Study) -> str:
     lines = ["Make one multiple-choice question for each of these titles, under its picture:", *study.titles()]
-    lines += [line for name, terms in study.vocabulary.items() for line in ("", f"The options for {name}:", *terms)]
-    return {
-        "survey.html": render_template("survey", "What is lit up?", **values).encode(),
-        "questions.txt": "\n".join([*lines, ""]).encode(),
-        **{picture_file(number): _strip(pictures) for number, pictures in enumerate(panels, 1)},
-    }
+    for name, terms in study.vocabulary.items():
+        lines += ["", f"The options for {name}:", *terms]
+    return "\n".join(lines) + "\n"
 
-# %% ../../nbs/study/02_survey.ipynb #e989641d
+
 def make_study(
     model: Model[Any],
     photos: Dataset | PathLike | Iterable[PathLike],
@@ -78,7 +56,8 @@ def make_study(
 
     Each of at most so many `questions` shows `count` of the `photos`. The `seed` shuffles their order.
     """
-    key, terms = Path(out).expanduser() / STUDY_FILE, read_vocabulary(vocabulary)
+    key = Path(out).expanduser() / STUDY_FILE
+    terms = read_vocabulary(vocabulary)
     check_number("number of questions", questions, 2, MAX_QUESTIONS)
     check_number("seed", seed, 0, 2**32 - 1)
     if key.exists() and not overwrite:
@@ -92,8 +71,11 @@ def make_study(
         log.info("The terms are the paper's, for birds. For other subjects, give a --vocabulary.")
     random.Random(seed).shuffle(concepts)
     panels = [[example.picture(PICTURE_SIDE) for example in gallery.examples[name]] for name in concepts]
-    study = Study(
-        f"s-{digest_of(list(terms.items()), [_strip(each).hex() for each in panels])[:10]}", terms, concepts, key.parent
-    )
-    write_folder(key, study.record(), _survey_files(study, panels))
+    strips = {picture_file(number): picture_strip(pictures) for number, pictures in enumerate(panels, 1)}
+    digest = digest_of(list(terms.items()), [strip.hex() for strip in strips.values()])
+    study = Study(f"s-{digest[:10]}", terms, concepts, key.parent)
+    functions: dict[str, Any] = {"url": data_url, "column": column_heading, "cell": escape_formula}
+    page = render_template("survey", "What is lit up?", study=study, panels=panels, **functions)
+    files = {"survey.html": page.encode(), "questions.txt": _form_text(study).encode(), **strips}
+    write_folder(key, study.record(), files)
     return study

@@ -60,7 +60,7 @@ def in_sight(*locators):
 
 def busy(page):
     """Python answers nothing inside a block of this."""
-    return page.server.session._lock
+    return page.server.session.lock
 
 
 @pytest.fixture

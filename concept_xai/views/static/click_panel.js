@@ -109,8 +109,8 @@ function keyRequest(key, accepts) {
   }[key.toLowerCase()];
 }
 
-async function predictionsView({doubted, usual, among}, parts, more) {
-  for (const guess of [...doubted, ...usual])
+async function predictionsView({doubted, typical, among}, parts, more) {
+  for (const guess of [...doubted, ...typical])
     Object.assign(guess, {cells: await inflate(guess.maps), points: floats(guess.peaks)});
   const chips = el("div.tools.chips"), rows = el("div");
   const offer = el("div.tools.offer", {}, el("h3", {}, `The least sure of ${among}`),
@@ -125,7 +125,7 @@ async function predictionsView({doubted, usual, among}, parts, more) {
   function show(chosen) {
     for (const [place, chip] of [...chips.children].entries()) chip.ariaPressed = String(place - 1 === chosen);
     fill(rows, offer, strip(doubted, chosen),
-      usual.length > 0 && [el("h3", {}, "Typical photos"), strip(usual, chosen)]);
+      typical.length > 0 && [el("h3", {}, "Typical photos"), strip(typical, chosen)]);
   }
   fill(chips, ["all parts", ...parts].map((name, place) =>
     el("button", {onclick: () => show(place - 1)}, place > 0 && `${place} `, named(name))));

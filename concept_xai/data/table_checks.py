@@ -10,7 +10,6 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
 from pathlib import Path
 from statistics import median
 
@@ -47,8 +46,10 @@ def with_merged_classes(rows: list[TableRow]) -> list[TableRow]:
         log.warning(gaps[0].error("class is empty, so no class gets this row's concept. If one should, name it here."))
         return rows
     log.warning(gaps[0].error("class is empty, as in merged cells, so such rows get the class above them."))
-    classes = accumulate((row["class"] for row in rows), lambda above, cell: cell or above)
-    return [replace(row, cells=row.cells | {"class": name}) for row, name in zip(rows, classes, strict=True)]
+    filled = rows[:1]
+    for row in rows[1:]:
+        filled.append(replace(row, cells=row.cells | {"class": row["class"] or filled[-1]["class"]}))
+    return filled
 
 # %% ../../nbs/data/14_table_checks.ipynb #7ecb957e
 _CONCEPT_COLUMNS = {"", "class", "concept", "part", "finding", "part_description", "part description"}

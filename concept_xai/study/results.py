@@ -221,8 +221,8 @@ def _answer_files(answers: PathLike | Iterable[PathLike]) -> list[Path]:
 
 def _warnings(name: str, test: Association, participants: int) -> Iterator[str]:
     wanted = participants * len(test.counts)
-    if missing := wanted - test.counts.sum():
-        yield f"{name}: {missing} of {wanted} answers are missing, and are left out."
+    if test.counts.sum() < wanted:
+        yield f"{name}: {wanted - test.counts.sum()} of {wanted} answers are missing, and are left out."
     if not test.df:
         yield f"{name}: fewer than two terms or questions have answers, so there is nothing to test."
     elif test.too_small:

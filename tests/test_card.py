@@ -10,6 +10,7 @@ from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
 import concept_xai as cx
+from concept_xai.exporting.audit_file import migrate_audit
 
 pytestmark = pytest.mark.usefixtures("brief_audits")
 STORED = Path(__file__).parent / "stored"
@@ -40,6 +41,13 @@ def test_a_card_has_the_audits_figures_and_doubts_and_refuses_another_fits(
     (other := cx.load("run")).head.bias.data[0] += 0.01
     with pytest.raises(cx.InputError, match="another run: its weights differ"):
         cx.model_card(other, "audit.json")
+
+
+def test_migrating_an_audit_adds_the_keys_that_it_lacks_and_changes_no_other():
+    old = json.loads(OLD_AUDIT.read_text(encoding="utf-8"))
+    assert migrate_audit(old) == old | {"model": "", "run_digest": None, "attributes": {}}
+    current = old | {"model": "a run", "run_digest": "1f", "attributes": {"shape": {}}}
+    assert migrate_audit(current) == current
 
 
 def test_an_older_audit_is_used_with_a_warning_if_its_names_fit(run, command):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,10 +15,9 @@ from PIL import ExifTags, Image
 
 import concept_xai as cx
 from concept_xai.cli.outputs import check_outputs
-from concept_xai.cli.parser import main
+from concept_xai.cli.parser import main, parse_command
 from concept_xai.datasets.leaves_and_cells import cells_folder
 from concept_xai.methods.registry import BUILT_IN
-from concept_xai.training import networks
 
 FIT = ["fit", "images", "--concepts", "concepts.csv", "--clicks", "clicks.csv", "--out", "run"]
 QUICK = [*FIT, "--backbone", "tiny-birds", "--epochs", "2"]
@@ -89,13 +89,11 @@ def leave_one_class():
         (None, ["--out", "images", "--overwrite"], ["not a run"]),
     ],
 )
-def test_bad_input_gets_a_short_message_before_any_model_is_loaded(
-    bird_folder, command, monkeypatch, spoil, extra, words
-):
-    monkeypatch.setattr(networks, "load_backbone", lambda *_: pytest.fail("long work began"))
+def test_bad_input_gets_a_short_message_before_any_model_is_loaded(bird_folder, command, spoil, extra, words):
+    Path("no-model").mkdir()  # loading this backbone would fail, with another message
     if spoil:
         spoil()
-    status, _, error = command(*FIT, *extra)
+    status, _, error = command(*FIT, "--backbone", "no-model", *extra)
     assert status == 2 and len(error.splitlines()) <= 2 and not Path("run").exists()
     assert all(word in error for word in words), error
 
@@ -165,8 +163,23 @@ def test_the_help_and_the_manual_name_every_method_and_option(released, capsys):
 
 
 def test_help_imports_no_torch():
-    code = "import sys, concept_xai.cli.parser as c; c._parser().format_help(); sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    script = Path(sys.executable).with_name("concept-xai")
+    done = subprocess.run([sys.executable, "-X", "importtime", script, "fit", "--help"], capture_output=True, text=True)
+    assert done.returncode == 0 and "--backbone" in done.stdout
+    assert "argparse" in done.stderr and not re.search(r"\| +torch$", done.stderr, re.MULTILINE)
+
+
+def test_a_users_text_reaches_the_command_as_it_was_typed():
+    words = ["--set", "subject=$HOME,*", "--set", "a=b=c", "--out", "first", "--out", "~/@run"]
+    call = parse_command(["fit", "*", *words]).keywords
+    assert (call["data"], call["out"]) == ("*", "~/@run")
+    assert call["training"] == {"set": [("subject", "$HOME,*"), ("a", "b=c")]}
+
+
+@pytest.mark.parametrize("words", [[], ["study"], FIT[:-2], [*FIT, "--epochs", "2.7"], [*FIT, "--epoch", "2"]])
+def test_a_mistyped_command_points_to_the_help(command, words):
+    status, _, error = command(*words)
+    assert status == 2 and len(error.splitlines()) == 1 and "--help" in error
 
 
 WRITERS = [("explain", "--csv"), ("explain", "--json"), ("explain", "--html"), ("examples", "--html")]

@@ -1,5 +1,6 @@
 """The manual's commands and links are real."""
 
+import inspect
 import json
 import re
 import shlex
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from concept_xai.cli.parser import _parser
+from concept_xai.cli.parser import parse_command
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -20,7 +21,8 @@ def test_every_command_parses():
     commands = [re.sub(r"\[.*?\]", "", line) for line in lines if line.startswith("concept-xai ")]
     assert len(commands) > 20
     for command in commands:
-        _parser().parse_args(shlex.split(command, comments=True)[1:])
+        call = parse_command(shlex.split(command, comments=True)[1:])
+        inspect.signature(call.func).bind(**call.keywords)
 
 
 def leads_somewhere(page, name, anchor):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 import concept_xai as cx
-from concept_xai.backbones import streaming
 from concept_xai.datasets.leaves_and_cells import leaves_folder
 
 STORED = Path(__file__).parent / "stored"
@@ -26,8 +26,8 @@ def rows_of(path="out.csv"):
 def opened(bird_folder, focused, monkeypatch):
     """With a run in the folder of 36 training birds: the photos that are opened from here on."""
     focused.save("run")
-    paths, decode = [], streaming.decode_photo
-    monkeypatch.setattr(streaming, "decode_photo", lambda photo, *more: paths.append(photo) or decode(photo, *more))
+    paths, open_image = [], Image.open
+    monkeypatch.setattr(Image, "open", lambda photo: paths.append(photo) or open_image(photo))
     return paths
 
 
@@ -35,13 +35,15 @@ def opened(bird_folder, focused, monkeypatch):
 def stopped(opened, command, monkeypatch):
     """The same after Ctrl+C in the second batch of 16, with the unbroken table in whole.csv."""
     command(*EXPLAIN[:-1], "whole.csv")
+    seventeenth, open_image = Path(rows_of("whole.csv")[16]["image"]), Image.open
 
-    def first_only(items, *_):
-        yield items[0]
-        raise KeyboardInterrupt
+    def open_until_stopped(photo):
+        if photo == seventeenth:
+            raise KeyboardInterrupt
+        return open_image(photo)
 
     with monkeypatch.context() as patch:
-        patch.setattr(streaming, "progress", first_only)
+        patch.setattr(Image, "open", open_until_stopped)
         assert command(*EXPLAIN)[0] == 130
     assert len(rows_of()) == 16 and Path("out.csv.unfinished").exists()
     opened.clear()

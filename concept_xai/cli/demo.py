@@ -43,13 +43,13 @@ def run_demo(folder: Path, overwrite: bool = False) -> Evaluation:
     one_of_each = {sample.class_name: images / sample.name for sample in truth.split("test")}
     page = render_report([model.explain(one_of_each.values())], "Generated birds: which concepts decided, and where")
     (folder / "explanations.html").write_text(page, encoding="utf-8")
-    command = ["concept-xai", "fit", images, "--concepts", concepts, "--clicks", clicks, "--out", "run"]
+    fit_command = ["concept-xai", "fit", images, "--concepts", concepts, "--clicks", clicks, "--out", "run"]
     truths = ["--clicks", folder / "truth/points.csv", "--labels", folder / "truth/labels.csv"]
-    audit = ["concept-xai", "audit", folder / "run", images, *truths]
+    audit_command = ["concept-xai", "audit", folder / "run", images, *truths]
     log.info(
         f"\nOn {result.photos} generated test birds: {result}.\n"
         f"\nOpen {folder / 'explanations.html'} in a browser.\n"
-        f"To see whether it can be believed:\n  {shlex.join(map(str, audit))}\n"
-        f"For your own photos, copy the layout of these files and run:\n  {shlex.join(map(str, command))}"
+        f"To see whether it can be believed:\n  {shlex.join(map(str, audit_command))}\n"
+        f"For your own photos, copy the layout of these files and run:\n  {shlex.join(map(str, fit_command))}"
     )
     return result

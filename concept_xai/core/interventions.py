@@ -6,7 +6,7 @@
 __all__ = ['typical_values', 'intervention_values', 'check_changes', 'changed_values', 'merge_changes', 'settle_attribute']
 
 # %% ../../nbs/core/03_interventions.ipynb #ebba49d1
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 
 import torch
@@ -21,11 +21,12 @@ from ..utils.errors import InputError
 def typical_values(values: Tensor, truth: Tensor) -> Tensor:
     "(2, 2, concepts), from scores and presence (2, photos, concepts) and `truth` (photos, the first few concepts)."
     truth = F.pad(truth, (0, values.shape[2] - truth.shape[1]), value=torch.nan)
-    medians = torch.stack([typical_scores(each, truth) for each in values])
+    medians = torch.stack([typical_scores(quantity, truth) for quantity in values])
     extremes = values.sort(dim=1).values[:, [round(q * (values.shape[1] - 1)) for q in (0.05, 0.95)]]
     typical = extremes.where(medians.isnan().any(dim=1, keepdim=True), medians)
-    if (bare := (truth == 0).all(dim=1)).sum() >= 3:  # such as healthy leaves: absent means as on those
-        typical[:, 0] = values[:, bare].median(dim=1).values
+    without_concepts = (truth == 0).all(dim=1)
+    if without_concepts.sum() >= 3:  # such as healthy leaves: absent means as on those
+        typical[:, 0] = values[:, without_concepts].median(dim=1).values
     return typical
 
 # %% ../../nbs/core/03_interventions.ipynb #03159464
@@ -45,33 +46,39 @@ def check_changes(changes: Mapping[str, float | None], concepts: Sequence[str]) 
     "The `changes` by the index of each concept."
     if not isinstance(changes, Mapping):
         raise InputError("Give each concept with its new value, as in {'red crown': False, 'long beak': None}.")
-    checked = dict[int, float | None]()
+    checked: dict[int, float | None] = {}
     for name, value in changes.items():
-        value = value.tolist() if value is not None and hasattr(value, "tolist") else value  # from NumPy or torch
+        if value is not None and hasattr(value, "tolist"):  # from NumPy or torch
+            value = value.tolist()
         if value is not None and not (isinstance(value, Real) and 0 <= float(value) <= 1):
             raise InputError(f"{name!r} cannot be {value!r}. Give True, False, a number from 0 to 1, or None.")
-        if (concept := index_of(name, concepts, "concept")) in checked:
+        concept = index_of(name, concepts, "concept")
+        if concept in checked:
             raise InputError(f"The concept {name!r} is changed twice. Keep one.")
         checked[concept] = None if value is None else float(value)
     return checked
 
 # %% ../../nbs/core/03_interventions.ipynb #9fdbad92
-def changed_values(value: float | None, typical: Tensor | None, concept: int, has_evidence: bool) -> Tensor:
-    "A concept's new score and presence, (2,). A `value` between 0 and 1 goes that far towards present."
+def changed_values(value: float | Tensor | None, typical: Tensor | None, concept: int, has_evidence: bool) -> Tensor:
+    "A concept's new score and presence, (2, 1 or images). A `value` between 0 and 1 goes that far towards present."
     if value is None:
-        return torch.zeros(2)
+        return torch.zeros(2, 1)
     if typical is None:
         cause = "holds its concepts as vectors" if has_evidence else "has no typical scores"
         raise InputError(f"This model {cause}, so it cannot set one. Remove it instead, with None.")
-    return typical[:, 0, concept].lerp(typical[:, 1, concept], value)
+    return typical[:, 0, concept, None].lerp(typical[:, 1, concept, None], value)
 
 # %% ../../nbs/core/03_interventions.ipynb #f0d49e7a
 def merge_changes(
-    old: Mapping[int, float | None], new: Mapping[int, float | None], attributes: Sequence[str | None]
+    old: Mapping[int, float | None], new: Mapping[int, float | None], attributes: Iterable[list[int]]
 ) -> dict[int, float | None]:
     "A `new` yes for one value of an attribute takes the place of an `old` yes for another."
-    chosen = {attributes[k] for k, value in new.items() if attributes and (value or 0) >= 0.5} - {None}
-    return {k: v for k, v in old.items() if not (chosen and attributes[k] in chosen and (v or 0) >= 0.5)} | dict(new)
+
+    def is_yes(value: float | None) -> bool:
+        return value is not None and value >= 0.5
+
+    rivals = {k for values in attributes if any(is_yes(new.get(k)) for k in values) for k in values}
+    return {k: value for k, value in old.items() if not (k in rivals and is_yes(value))} | dict(new)
 
 
 def settle_attribute(attribute: str, changes: Sequence[float | None], presence: Tensor) -> Tensor:

@@ -35,25 +35,20 @@ def find_regions(attention: Tensor, geometry: Geometry, level: float = REGION_LE
     if not attention.max() > level / 2:  # enlarging overshoots, but by less
         return []
     shown = F.interpolate(attention[None, None].float(), scale_factor=7, mode="bicubic")[0, 0].numpy()
-    frame, size = geometry.scaled((shown.shape[0], shown.shape[1])), torch.tensor(geometry.photo_size)
-    across, down = (
-        frame.to_photo((torch.arange(n) + 0.5)[:, None].expand(-1, 2))[:, k] for k, n in enumerate(frame.extent)
-    )
-    on_photo = ((down >= 0) & (down <= size[1]))[:, None] & (across >= 0) & (across <= size[0])
+    frame = geometry.scaled((shown.shape[0], shown.shape[1]))
+    size = torch.tensor(geometry.photo_size)
+    # Where the centres of the enlarged map's columns and rows lie in the photo.
+    xs, ys = (frame.to_photo((torch.arange(n) + 0.5)[:, None].expand(-1, 2))[:, k] for k, n in enumerate(frame.extent))
+    on_photo = ((ys >= 0) & (ys <= size[1]))[:, None] & (xs >= 0) & (xs <= size[0])
+    cell_area = float((xs[1] - xs[0]) * (ys[1] - ys[0]))
     pieces, _ = scipy.ndimage.label((shown > level) & on_photo.numpy(), np.ones((3, 3)))
-    pixel, regions = float((across[1] - across[0]) * (down[1] - down[0])), []
+    regions = []
     for number, (rows, columns) in enumerate(scipy.ndimage.find_objects(pieces), 1):
-        own = np.where(pieces[rows, columns] == number, shown[rows, columns], 0)
-        y, x = divmod(int(own.argmax()), own.shape[1])
-        corners = [
-            [columns.start, rows.start],
-            [columns.stop, rows.stop],
-            [columns.start + x + 0.5, rows.start + y + 0.5],
-        ]
-        x1, y1, x2, y2, x0, y0 = (
-            round(v, 2) for v in frame.to_photo(corners).clamp_min(0).minimum(size).flatten().tolist()
-        )
-        regions.append(
-            Region((x1, y1, x2, y2), (x0, y0), round(pixel * int((own > 0).sum()), 2), min(float(own.max()), 1.0))
-        )
+        piece = np.where(pieces[rows, columns] == number, shown[rows, columns], 0)
+        row, column = divmod(int(piece.argmax()), piece.shape[1])
+        peak = [columns.start + column + 0.5, rows.start + row + 0.5]
+        points = frame.to_photo([[columns.start, rows.start], [columns.stop, rows.stop], peak])
+        x1, y1, x2, y2, x, y = (round(value, 2) for value in points.clamp_min(0).minimum(size).flatten().tolist())
+        area = round(cell_area * int((piece > 0).sum()), 2)
+        regions.append(Region((x1, y1, x2, y2), (x, y), area, min(float(piece.max()), 1.0)))
     return sorted(regions, key=lambda region: -region.area)

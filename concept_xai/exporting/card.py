@@ -23,7 +23,7 @@ from ..auditing.results import Metric
 from ..auditing.text import audit_markdown, format_controls, format_interval, format_value, metric_title
 from ..auditing.verdict import overall_verdict
 from ..backbones.tiny import TINY_NAME
-from ..core.model import Model, true_keys
+from ..core.model import Model
 from ..datasets.synthetic_dataset import make_species
 from .audit_file import RecordedAudit, read_audit
 from ..methods.registry import BUILT_IN
@@ -57,15 +57,16 @@ def _summary(model: Model[Any]) -> str:
 
 
 def _use(model: Model[Any]) -> str:
-    own_module, own_method = model.backbone.origin.library == "own", type(model) not in BUILT_IN
-    lines = [
-        "import concept_xai as cx\n",
-        *[f"cx.register({type(model).__name__})  # this method's code is not part of the run"] * own_method,
-        f'model = cx.load("hf-hub:OWNER/NAME"{", backbone=module" * own_module})  # or the folder of the run',
-        'print(model.explain("photo.jpg").records())',
-    ]
-    module = "\n\nThe backbone's code is not part of the run, so `module` must be one of the same design."
-    return "```python\n" + "\n".join(lines) + "\n```" + module * own_module
+    lines = ["```python", "import concept_xai as cx", ""]
+    if type(model) not in BUILT_IN:
+        lines.append(f"cx.register({type(model).__name__})  # this method's code is not part of the run")
+    needs_module = model.backbone.origin.library == "own"
+    argument = ", backbone=module" if needs_module else ""
+    lines.append(f'model = cx.load("hf-hub:OWNER/NAME"{argument})  # or the folder of the run')
+    lines += ['print(model.explain("photo.jpg").records())', "```"]
+    if needs_module:
+        lines += ["", "The backbone's code is not part of the run, so `module` must be one of the same design."]
+    return "\n".join(lines)
 
 
 def _data(model: Model[Any]) -> Iterator[str]:
@@ -74,8 +75,12 @@ def _data(model: Model[Any]) -> Iterator[str]:
     else:
         yield "**Source:** *To fill in: where the photos came from, and who gave them their classes.*"
     trained, validated = set(model.provenance.trained_on), set(model.provenance.validated_on)
-    use = f"Another {len(validated)} were" if validated - trained else f"In a first fit, {len(validated)} of them were"
-    yield f"**Training photos:** {len(trained)}." + f" {use} held out for validation." * bool(validated)
+    photos = f"**Training photos:** {len(trained)}."
+    if validated - trained:
+        photos += f" Another {len(validated)} were held out for validation."
+    elif validated:
+        photos += f" In a first fit, {len(validated)} of them were held out for validation."
+    yield photos
     yield f"**Classes:** {_names(model.classes)}."
 
 
@@ -83,11 +88,17 @@ def _concepts(model: Model[Any]) -> str:
     "A line for each attribute or part."
     groups = defaultdict(list)
     for concept in model.vocabulary:
-        notes = true_keys({" (finding)": concept.finding, " (switched off)": concept.switched_off})
         group = concept.attribute or concept.part or "Without a part"
-        groups[group].append(concept.name.removeprefix(f"{group}: ") + "".join(notes))
+        name = concept.name.removeprefix(f"{group}: ")
+        if concept.finding:
+            name += " (finding)"
+        if concept.switched_off:
+            name += " (switched off)"
+        groups[group].append(name)
     lines = [f"**{_names([group])}:** {_names(names, 50)}." for group, names in groups.items()]
-    return _bullets(lines[:50] + ["`config.json` lists the others."] * (len(lines) > 50))
+    if len(lines) > 50:
+        lines[50:] = ["`config.json` lists the others."]
+    return _bullets(lines)
 
 # %% ../../nbs/exporting/03_card.ipynb #72c8ef93
 def _teacher(model: Model[Any]) -> str:
@@ -124,63 +135,70 @@ def _supervision(model: Model[Any]) -> Iterator[str]:
 _HEADLINES = ("accuracy", "concept_auroc", "attribute_f1", "findings_shown", "regions_real", "pointing")
 
 
-def _headlines(model: Model[Any], found: RecordedAudit) -> str:
-    def row(name: str, metric: Metric) -> Iterable[str]:
-        figure = f"{format_value(metric.value, name)} ({format_interval(metric, name)})"
-        meaning = METRIC_MEANINGS[name] + f" It is {metric.note}." * metric.note.startswith("judged by")
-        title = "Attributes' macro F1 (%)" if name == "attribute_f1" else metric_title(name)
-        return map(escape_markdown, (title, figure, format_controls(metric, name), meaning))
+def _headline_row(name: str, metric: Metric) -> Iterable[str]:
+    title = "Attributes' macro F1 (%)" if name == "attribute_f1" else metric_title(name)
+    figure = f"{format_value(metric.value, name)} ({format_interval(metric, name)})"
+    meaning = METRIC_MEANINGS[name]
+    if metric.note.startswith("judged by"):
+        meaning += f" It is {metric.note}."
+    return map(escape_markdown, (title, figure, format_controls(metric, name), meaning))
 
-    rows = [row(name, found.metrics[name]) for name in _HEADLINES if name in found.metrics]
+
+def _headlines(model: Model[Any], audit: RecordedAudit) -> str:
+    rows = [_headline_row(name, audit.metrics[name]) for name in _HEADLINES if name in audit.metrics]
     table = markdown_table(["Figure", "Value (95% interval)", "Controls", "Meaning"], rows, right=())
-    if 0 < (sample := int(found.settings["training_sample"])) < len(model.provenance.trained_on):
+    sample = int(audit.settings["training_sample"])
+    if 0 < sample < len(model.provenance.trained_on):
         table += f"\n\nThe fitted controls learnt from only {sample} of the training photos, which flatters the model."
-    verdict = f"Its audit on {found.photos} photos that did not teach it says: {overall_verdict(found.verdict)}"
+    verdict = f"Its audit on {audit.photos} photos that did not teach it says: {overall_verdict(audit.verdict)}"
     return f"{verdict} See [the limits](#limits) and [all figures](#figures).\n\n{table}"
 
 
-def _figures(model: Model[Any], found: RecordedAudit) -> str:
-    current = {name: row for name, row in found.concepts.items() if name in model.concepts}  # some may be renamed
-    tables = audit_markdown(replace(found, model="this run", concepts=current), found.verdict)
-    controls = dict.fromkeys(key for metric in found.metrics.values() for key in metric.controls)
-    meanings = [f"**{metric_title(name)}:** {METRIC_MEANINGS[name]}" for name in found.metrics]
-    meanings += [
-        f"The control **{k.replace('_', ' ')}** {CONTROL_MEANINGS[k]}." for k in controls if k in CONTROL_MEANINGS
-    ]
-    settings = ", ".join(f"--{name.replace('_', '-')} {value}" for name, value in found.settings.items())
+def _figures(model: Model[Any], audit: RecordedAudit) -> str:
+    current = {name: row for name, row in audit.concepts.items() if name in model.concepts}  # some may be renamed
+    tables = audit_markdown(replace(audit, model="this run", concepts=current), audit.verdict)
+    settings = ", ".join(f"--{name.replace('_', '-')} {value}" for name, value in audit.settings.items())
     tables += f"\nThe audit's settings were {escape_markdown(settings)}.\n"
+    meanings = [f"**{metric_title(name)}:** {METRIC_MEANINGS[name]}" for name in audit.metrics]
+    for control in dict.fromkeys(control for metric in audit.metrics.values() for control in metric.controls):
+        if control in CONTROL_MEANINGS:
+            meanings.append(f"The control **{control.replace('_', ' ')}** {CONTROL_MEANINGS[control]}.")
     summary = "<summary>What the figures and controls mean</summary>"
     return f"{tables}\n<details>{summary}\n\n{_bullets(meanings)}\n\n</details>"
 
-
-def _audit_limits(found: RecordedAudit) -> Iterator[str]:
-    for item in (item for trust in ("no", "partly") for item in found.verdict if item.trust == trust):
-        yield escape_markdown(f"{item.question} {item.trust.capitalize()}. {item.text}")
-    if untested := [item.question for item in found.verdict if item.trust == "unknown"]:
+# %% ../../nbs/exporting/03_card.ipynb #7c473c0d
+def _audit_limits(audit: RecordedAudit | None) -> Iterator[str]:
+    if audit is None:
+        yield "The audit was not run, so nothing here shows that the classes, concepts or maps are right."
+        return
+    for trust in ("no", "partly"):
+        for item in audit.verdict:
+            if item.trust == trust:
+                yield escape_markdown(f"{item.question} {trust.capitalize()}. {item.text}")
+    if untested := [item.question for item in audit.verdict if item.trust == "unknown"]:
         yield escape_markdown(f"The audit leaves these questions open: {' '.join(untested)}")
-    yield f"The figures come from {found.photos} photos, and may not hold for photos from another source."
-    if not found.run_digest:
+    yield f"The figures come from {audit.photos} photos, and may not hold for photos from another source."
+    if not audit.run_digest:
         yield "The audit does not record its run's weights, so it could not be confirmed to be of this very fit."
 
 
-def _run_limits(model: Model[Any]) -> tuple[str, ...]:
-    view, unsure = model.backbone.view, doubted(model.provenance.confidence)
+def _run_limits(model: Model[Any]) -> Iterator[str]:
+    flags = "tries to flag" if model.familiar else "cannot flag"
+    yield f"It names a class even for a photo that shows none of them. It {flags} unfamiliar photos."
+    view = model.backbone.view
+    seen = "the whole" if view.whole else "only the centre square"
+    yield f"It sees {seen} of a photo, at {view.size} by {view.height or view.size} pixels."
     example = model.explain(torch.zeros(3, 8, 8))  # any picture shows which terms the model has
-    unplaced, seen = int((~example.has_map).sum()), "the whole" if view.whole else "only the centre square"
-    flag = "tries to flag" if model.familiar else "cannot flag"
-    return true_keys(
-        {
-            f"It names a class even for a photo that shows none of them. It {flag} unfamiliar photos.": True,
-            f"It sees {seen} of a photo, at {view.size} by {view.height or view.size} pixels.": True,
-            "Part of each decision goes around the concepts.": model.concepts and example.residual.any(),
-            f"{unplaced} of its concepts have no map, so it cannot show where they are.": unplaced,
-            "A discovered concept has no meaning but what the photos show, and any name was given afterwards.": any(
-                concept.discovered for concept in model.vocabulary
-            ),
-            f"The teacher doubted that it found these: {_names(unsure, 30)}.": unsure,
-            "Its backbone was pretrained on generated birds alone.": model.backbone.origin.name == TINY_NAME,
-        }
-    )
+    if model.concepts and example.residual.any():
+        yield "Part of each decision goes around the concepts."
+    if not example.has_map.all():
+        yield f"{int((~example.has_map).sum())} of its concepts have no map, so it cannot show where they are."
+    if any(concept.discovered for concept in model.vocabulary):
+        yield "A discovered concept has no meaning but what the photos show, and any name was given afterwards."
+    if unsure := doubted(model.provenance.confidence):
+        yield f"The teacher doubted that it found these: {_names(unsure, 30)}."
+    if model.backbone.origin.name == TINY_NAME:
+        yield "Its backbone was pretrained on generated birds alone."
 
 # %% ../../nbs/exporting/03_card.ipynb #e5f7e644
 _FRONT_MATTER = """---
@@ -207,23 +225,20 @@ def model_card(model: Model[Any], audit: Audit | PathLike | None = None) -> str:
     "The card of `model`, as Markdown for the Hugging Face hub. `audit` is its audit, or the JSON file of that."
     if not isinstance(model, Model):
         raise InputError(f"Only a model from cx.fit or cx.load has a card, not a {type(model).__name__}.")
-    found = None if audit is None else read_audit(audit, model)
-    not_run = "The audit was not run, so nothing here shows that the classes, concepts or maps are right."
+    recorded = None if audit is None else read_audit(audit, model)
+    tags = "- concept-bottleneck\n" if model.concepts else ""
+    blocks = [_FRONT_MATTER.format(tags=tags), f"# {escape_markdown(model.run_name or model.method)}", _summary(model)]
+    if recorded:
+        blocks.append(_headlines(model, recorded))
     sections = {
         "Use": _use(model),
         "Data": _bullets(_data(model)),
         "Supervision": _bullets(_supervision(model)),
         "Concepts": _concepts(model),
-        "Limits": _bullets([*(_audit_limits(found) if found else [not_run]), *_run_limits(model)]),
-        "Figures": _figures(model, found) if found else "Audit: not run.",
+        "Limits": _bullets([*_audit_limits(recorded), *_run_limits(model)]),
+        "Figures": _figures(model, recorded) if recorded else "Audit: not run.",
         "Licence": "*To fill in.* The run holds the backbone's weights, so the backbone's licence matters too.",
     }
-    blocks = [
-        _FRONT_MATTER.format(tags="- concept-bottleneck\n" * bool(model.concepts)),
-        f"# {escape_markdown(model.run_name or model.method)}",
-        _summary(model),
-        *([_headlines(model, found)] if found else []),
-        *(f"## {title}\n\n{text}" for title, text in sections.items() if text),
-        f"This card was made by concept_xai {__version__}.\n\n",
-    ]
-    return (text := "\n\n".join(blocks)) + _last_line(text)
+    blocks += [f"## {title}\n\n{text}" for title, text in sections.items() if text]
+    card = "\n\n".join([*blocks, f"This card was made by concept_xai {__version__}.\n\n"])
+    return card + _last_line(card)

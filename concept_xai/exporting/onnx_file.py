@@ -23,6 +23,7 @@ from torch import Tensor, nn
 
 from .. import __version__
 from ..backbones.backbone import View
+from ..core.explanation import maps_on_grid, weigh_concepts
 from ..core.model import Model
 from ..data.geometry import PADDING, grid_shape
 from ..datasets.birds import Bird
@@ -35,17 +36,21 @@ from ..utils.text import format_size
 # %% ../../nbs/exporting/01_onnx_file.ipynb #3cd32629
 def _outputs(model: Model[Any], images: Tensor) -> dict[str, Tensor]:
     "For views (batch, 3, height, width), by name and in the shapes of an `Explanation`."
-    features, (rows, columns) = model.backbone(images), grid_shape(model.backbone.cells)
-    found = model.compute_output(features)
+    features = model.backbone(images)
+    output = model.compute_output(features)
+    grid = grid_shape(model.backbone.cells)
+    outputs = {"logits": output.logits}
     if model.concepts:
-        presence, weights = found.presence, found.weights[found.logits.argmax(dim=1)]
-        contributions = weights * found.scores if found.evidence is None else (weights * found.evidence).sum(dim=-1)
-        attention = found.attention.expand(-1, rows * columns, -1).mT.unflatten(2, (rows, columns))
+        weights = output.weights[output.logits.argmax(dim=1)]
+        outputs["presence"] = output.presence
+        outputs["contributions"] = weigh_concepts(weights, output.scores, output.evidence)
+        outputs["attention"] = maps_on_grid(output.attention, grid)
     else:  # onnxruntime cannot reshape an empty tensor
-        shapes = (0,), (0,), (0, rows, columns)
-        presence, contributions, attention = (images.new_zeros(images.shape[0], *shape) for shape in shapes)
-    outputs = {"logits": found.logits, "presence": presence, "contributions": contributions, "attention": attention}
-    return outputs | ({"familiarity": model.familiar.familiarity(features.token)} if model.familiar else {})
+        for name, shape in {"presence": (0,), "contributions": (0,), "attention": (0, *grid)}.items():
+            outputs[name] = images.new_zeros(images.shape[0], *shape)
+    if model.familiar:
+        outputs["familiarity"] = model.familiar.familiarity(features.token)
+    return outputs
 
 # %% ../../nbs/exporting/01_onnx_file.ipynb #af8be6c4
 ONNX_FORMAT = 1
@@ -94,7 +99,7 @@ def _exporter_errors(method: str) -> Iterator[None]:
         logging.disable(disabled)
 
 
-def _trace(model: Model[Any], images: Tensor) -> bytes:
+def _trace(model: Model[Any], images: Tensor, output_names: list[str]) -> bytes:
     "The contents of the file."
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
@@ -109,7 +114,7 @@ def _trace(model: Model[Any], images: Tensor) -> bytes:
     program = torch.onnx.export(
         traced,
         input_names=["images"],
-        output_names=list(_outputs(model, images)),
+        output_names=output_names,
         dynamic_shapes=[{0: "batch"}],
         opset_version=_OPSET,
         verbose=False,
@@ -132,17 +137,19 @@ def _pictures(view: View) -> Tensor:
     return torch.stack([birds, F.interpolate(noise, birds.shape[2:], mode="bilinear")], dim=1).flatten(0, 1)
 
 
-def _differences(contents: bytes, model: Model[Any], batches: list[Tensor]) -> dict[str, float]:
-    "For each output, how far onnxruntime is from torch, as a share of the largest value or of 1."
+def _differences(contents: bytes, batches: list[Tensor], expected: list[dict[str, Tensor]]) -> dict[str, float]:
+    "For each output, how far onnxruntime is from the `expected` values, as a share of the largest or of 1."
     import onnxruntime
 
-    options, gaps = onnxruntime.SessionOptions(), dict[str, float]()
-    options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(contents, options, providers=["CPUExecutionProvider"])
-    for images in batches:
-        expected = {name: values for name, values in _outputs(model, images).items() if values.numel()}
-        for name, found in zip(expected, session.run(list(expected), {"images": images.numpy()}), strict=True):
-            gap = (torch.from_numpy(found) - expected[name]).abs().max() / expected[name].abs().max().clamp_min(1)
+    gaps: dict[str, float] = {}
+    for images, outputs in zip(batches, expected, strict=True):
+        names = [name for name, values in outputs.items() if values.numel()]
+        for name, actual in zip(names, session.run(names, {"images": images.numpy()}), strict=True):
+            gap = (torch.from_numpy(actual) - outputs[name]).abs().max() / outputs[name].abs().max().clamp_min(1)
             gaps[name] = max(gaps.get(name, 0), gap.nan_to_num(torch.inf).item())
     return gaps
 
@@ -163,15 +170,19 @@ def export_onnx(model: Model[Any], path: PathLike, *, overwrite: bool = False) -
     if not isinstance(model, Model):
         raise InputError(f"Only a model from cx.fit or cx.load can be exported, not a {type(model).__name__}.")
     check_not_on_hub(path)
-    if (file := Path(path).expanduser().resolve()).exists() and not (overwrite and file.is_file()):
+    file = Path(path).expanduser().resolve()
+    if file.exists() and not (overwrite and file.is_file()):
         raise InputError(f"{path} exists. Name another file, or replace an earlier one with overwrite=True.")
     check_writable(file)
-    if (size := 4 * sum(weight.numel() for weight in model.state_dict().values())) > _MAX_BYTES:
+    size = 4 * sum(weight.numel() for weight in model.state_dict().values())
+    if size > _MAX_BYTES:
         raise InputError(f"The weights take {format_size(size)}, and an ONNX file holds 2 GB. Use a smaller backbone.")
     model = copy.deepcopy(model).cpu().float().eval().requires_grad_(False)
-    traced, *others = _pictures(model.backbone.view).split([2, 1, 3])
+    example, *batches = _pictures(model.backbone.view).split([2, 1, 3])
     with _exporter_errors(model.method):
-        gaps = _differences(contents := _trace(model, traced), model, others)
+        expected = [_outputs(model, images) for images in batches]
+        contents = _trace(model, example, list(expected[0]))
+        gaps = _differences(contents, batches, expected)
     if wrong := ", ".join(f"{name} by {gap:.1g}" for name, gap in gaps.items() if gap > _TOLERANCE):
         raise InputError(
             f"The exported graph differs from the model in its {wrong}, so {path} was not written.\n"

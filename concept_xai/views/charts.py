@@ -37,11 +37,8 @@ def _array(values: _Numbers, what: str, *shape: int | None) -> NDArray[np.float6
         array = np.asarray(values.detach().cpu().double() if isinstance(values, torch.Tensor) else values, dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"The {what} must be numbers, in rows of one length.") from error
-    if (
-        array.ndim != len(shape)
-        or not array.size
-        or any(n not in (None, m) for n, m in zip(shape, array.shape, strict=True))
-    ):
+    fits = array.ndim == len(shape) and all(n in (None, m) for n, m in zip(shape, array.shape, strict=True))
+    if not fits or not array.size:
         wanted = ", ".join(str(length or "any") for length in shape)
         raise InputError(f"The {what} have the shape {array.shape}, but need ({wanted}).")
     return array
@@ -64,15 +61,15 @@ def plot_contributions(
     if count < 1:
         raise InputError(f"The count is {count}. Choose 1 or more.")
     names = explanation.classes
-    own = int(explanation.predictions[0] if cls is None else class_indices(cls, names, 1))
+    target = int(explanation.predictions[0] if cls is None else class_indices(cls, names, 1))
     other = None if rather_than is None else int(class_indices(rather_than, names, 1))
-    bars = contribution_bars(explanation, count, own, other)
-    draw_bars(bars, axis := axis or chart(5, 0.9 + 0.22 * len(bars))[1], 36)
+    bars = contribution_bars(explanation, count, target, other)
+    axis = axis or chart(5, 0.9 + 0.22 * len(bars))[1]
+    draw_bars(bars, axis, 36)
     against = "" if other is None else f"\nrather than {shorten(names[other], 36)}"
-    axis.set_title(shorten(names[own], 36) + against, fontsize=9)
-    axis.set_xlabel(
-        f"adds to {'the logit' if other is None else 'the lead'}, {sum(b.value for b in bars):+.2f}", size=8
-    )
+    axis.set_title(shorten(names[target], 36) + against, fontsize=9)
+    total = sum(bar.value for bar in bars)
+    axis.set_xlabel(f"adds to {'the logit' if other is None else 'the lead'}, {total:+.2f}", size=8)
     return with_literal_text(axis)
 
 # %% ../../nbs/views/02_charts.ipynb #34fe74bc
@@ -86,20 +83,29 @@ def plot_heatmap(
 ) -> Figure:
     "A table of `values` (rows, columns) in colour, with the `label` on its scale. NaN stays blank."
     table = _array(values, "values", *(None if names is None else len(names) for names in (rows, columns)))
-    known, (height, width) = table[np.isfinite(table)], table.shape
-    top, signed = np.abs(known).max(initial=0) or 1, bool((known < 0).any())
-    colours = LinearSegmentedColormap.from_list("", [ORANGE] * signed + ["white", BLUE])
+    height, width = table.shape
+    known = table[np.isfinite(table)]
+    top = np.abs(known).max(initial=0) or 1
+    signed = (known < 0).any()
     axis = axis or chart(min(3 + 0.3 * width, 16), min(1.6 + 0.25 * height, 16))[1]
-    scale = {"cmap": colours, "vmin": -top * signed, "vmax": top, "cbar_kws": {"label": label}}
-    numbers = {
-        "annot": max(table.shape) <= 12,
-        "fmt": ".0f" if (known % 1 == 0).all() else ".2f",
-        "annot_kws": {"size": 7},
-    }
-    seaborn.heatmap(table, mask=~np.isfinite(table), xticklabels=False, yticklabels=False, ax=axis, **scale, **numbers)
+    seaborn.heatmap(
+        table,
+        mask=~np.isfinite(table),
+        cmap=LinearSegmentedColormap.from_list("", [ORANGE, "white", BLUE] if signed else ["white", BLUE]),
+        vmin=-top if signed else 0,
+        vmax=top,
+        cbar_kws={"label": label},
+        annot=max(table.shape) <= 12,
+        annot_kws={"size": 7},
+        fmt=".0f" if (known % 1 == 0).all() else ".2f",
+        xticklabels=False,
+        yticklabels=False,
+        ax=axis,
+    )
     for side, names, length, turn in ((axis.yaxis, rows, height, 0), (axis.xaxis, columns, width, 90)):
-        step, texts = length // 80 + 1, _labels(range(length) if names is None else names)
-        side.set_ticks(np.arange(0, length, step) + 0.5, texts[::step], rotation=turn * (names is not None), size=8)
+        step = length // 80 + 1
+        texts = _labels(range(length) if names is None else names)
+        side.set_ticks(np.arange(0, length, step) + 0.5, texts[::step], rotation=0 if names is None else turn, size=8)
     axis.tick_params(length=0)
     with_literal_text(axis.collections[-1].colorbar.ax)  # type: ignore[union-attr]
     return with_literal_text(axis)
@@ -118,23 +124,16 @@ def plot_tsne(
     if min(points.shape) < 2 or not np.isfinite(points).all() or not np.ptp(points, axis=0).any() or perplexity <= 0:
         raise InputError("t-SNE needs finite vectors that differ, of two numbers or more, and a perplexity above 0.")
     plane = TSNE(perplexity=min(perplexity, (len(points) - 1) / 3), random_state=seed).fit_transform(points)
-    names, axis = np.array(_labels(labels, 10**6)), axis or chart(6, 4.6)[1]
+    axis = axis or chart(6, 4.6)[1]
+    names = np.array(_labels(labels, 10**6))
     groups = list(dict.fromkeys(names.tolist()))
     for name, colour, marker in zip(groups, cycle(_PALETTE), cycle("os^Dv"), strict=False):
-        own = plane[names == name]
-        axis.scatter(own[:, 0], own[:, 1], s=12, c=colour, marker=marker, alpha=0.75, linewidths=0)
+        members = plane[names == name]
+        axis.scatter(members[:, 0], members[:, 1], s=12, c=colour, marker=marker, alpha=0.75, linewidths=0)
         if len(groups) <= 50:
-            middle = own[np.linalg.norm(own - np.median(own, axis=0), axis=1).argmin()]
-            halo = [withStroke(linewidth=2.5, foreground="white")]
-            axis.annotate(
-                textwrap.fill(shorten(name), 15),
-                middle,
-                (0, 9),
-                textcoords="offset points",
-                ha="center",
-                size=8,
-                path_effects=halo,
-            )
+            middle = members[np.linalg.norm(members - np.median(members, axis=0), axis=1).argmin()]
+            text = axis.annotate(textwrap.fill(shorten(name), 15), middle, (0, 9), textcoords="offset points")
+            text.set(ha="center", size=8, path_effects=[withStroke(linewidth=2.5, foreground="white")])
     axis.set(xticks=[], yticks=[], frame_on=False)
     axis.margins(0.1)
     return with_literal_text(axis)
@@ -159,7 +158,8 @@ def _with_legend(axis: Axes, names: Sequence[str]) -> Figure:
 
 def plot_histogram(series: Mapping[str, _Numbers], *, bins: int = 20, axis: Axes | None = None) -> Figure:
     "How often each value occurs in each of the named `series`, on the same `bins`."
-    arrays, axis = _series(series, None), axis or chart(5)[1]
+    arrays = _series(series, None)
+    axis = axis or chart(5)[1]
     pooled = np.concatenate([values for values, _ in arrays])
     edges = np.histogram_bin_edges(pooled[np.isfinite(pooled)], bins)
     for values, style in arrays:
@@ -170,7 +170,7 @@ def plot_histogram(series: Mapping[str, _Numbers], *, bins: int = 20, axis: Axes
 def plot_lines(x: _Numbers, series: Mapping[str, _Numbers], *, axis: Axes | None = None) -> Figure:
     "A line over `x` for each of the named `series`."
     steps = _array(x, "values of x", None)
-    arrays, axis = _series(series, len(steps)), axis or chart(5)[1]
-    for values, style in arrays:
+    axis = axis or chart(5)[1]
+    for values, style in _series(series, len(steps)):
         axis.plot(steps, values, color=style["color"], linestyle=style["linestyle"])
     return _with_legend(axis, list(series))

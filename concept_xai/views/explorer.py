@@ -15,7 +15,6 @@ import traitlets
 
 from ..core.explanation import Explanation
 from .pages import inlined
-from .plots import check_explanation
 from .report import pack_explanations
 
 # %% ../../nbs/views/05_explorer.ipynb #c5ffab36
@@ -34,11 +33,8 @@ class BaseWidget(anywidget.AnyWidget):
 
     def _repr_mimebundle_(self, **settings: Any) -> Any:
         shown, metadata = super()._repr_mimebundle_(**settings) or ({}, {})
-        return {
-            **shown,
-            "image/jpeg": base64.b64encode(self._static_image()).decode(),
-            "text/plain": repr(self),
-        }, metadata
+        picture = base64.b64encode(self._static_image()).decode()
+        return {**shown, "image/jpeg": picture, "text/plain": repr(self)}, metadata
 
 # %% ../../nbs/views/05_explorer.ipynb #d385d955
 class Explorer(BaseWidget):
@@ -48,11 +44,9 @@ class Explorer(BaseWidget):
     _selection: Any = traitlets.Dict({"index": 0, "changes": []}).tag(sync=True)
 
     def __init__(self, explanation: Explanation, names: bool) -> None:
-        check_explanation(explanation)
         self._whole = explanation
-        super().__init__(
-            "explorer_widget.js", "report.css", _packed=json.dumps(pack_explanations([explanation], names))
-        )
+        packed = json.dumps(pack_explanations([explanation], names))
+        super().__init__("explorer_widget.js", "report.css", _packed=packed)
 
     @property
     def explanation(self) -> Explanation:

@@ -6,7 +6,6 @@
 __all__ = ['TopExample', 'Gallery', 'top_examples']
 
 # %% ../../nbs/views/06_gallery.ipynb #7bbf4c49
-import io
 import math
 import os
 from collections.abc import Iterable, Sequence
@@ -21,7 +20,7 @@ from PIL import Image
 from torch import Tensor
 
 from ..backbones.features import feature_source
-from ..core.explanation import decision_shares
+from ..core.explanation import Explanation, decision_shares
 from ..core.model import Model, eval_mode, explain_samples
 from ..data.dataset import Dataset, Sample
 from ..data.images import collect_photos, inspect_photos
@@ -30,7 +29,7 @@ from ..utils.errors import InputError
 from ..utils.figures import panels, with_literal_text
 from ..utils.files import PathLike
 from .pages import data_url, render_template
-from .plots import shorten, view_with_map
+from .plots import jpeg_bytes, shorten, view_with_map
 
 # %% ../../nbs/views/06_gallery.ipynb #cde4b4d0
 class TopExample(NamedTuple):
@@ -75,8 +74,7 @@ class Gallery:
         return f"Gallery(concepts={len(self.examples)}, photos={self.photos}, unplaced={self.unplaced:.0%})"
 
     def _repr_jpeg_(self) -> bytes:
-        self.plot().savefig(picture := io.BytesIO(), format="jpeg", dpi=100)
-        return picture.getvalue()
+        return jpeg_bytes(self.plot())
 
 # %% ../../nbs/views/06_gallery.ipynb #046bb835
 def _samples(photos: Dataset | PathLike | Iterable[PathLike]) -> list[Sample]:
@@ -90,7 +88,16 @@ def _samples(photos: Dataset | PathLike | Iterable[PathLike]) -> list[Sample]:
         raise InputError(f"{problem}\nFix them, or name other photos.")
     if problem:
         log.warning(f"{problem} They are left out.")
-    return [Sample(str(path), path, "", **found._asdict()) for path, found in infos.items()]
+    return [Sample(str(path), path, "", **info._asdict()) for path, info in infos.items()]
+
+
+def _best_of_batch(batch: Explanation, concept: int, count: int) -> list[TopExample]:
+    examples = []
+    for row in batch.scores[:, concept].topk(min(count, len(batch))).indices.tolist():
+        attention = batch.attention[row, concept].clone() if batch.has_map[concept] else None  # a view keeps the batch
+        score = batch.scores[row, concept].item()
+        examples.append(TopExample(Path(batch.images[row]), score, attention, batch.geometry[row].whole))
+    return examples
 
 
 def top_examples(model: Model[Any], photos: Dataset | PathLike | Iterable[PathLike], count: int = 5) -> Gallery:
@@ -99,28 +106,20 @@ def top_examples(model: Model[Any], photos: Dataset | PathLike | Iterable[PathLi
         raise InputError(f"The method {model.method} has no concepts to show. Fit another, such as bi-ice.")
     if not 1 <= count <= 50:
         raise InputError(f"The count is {count}. Choose one from 1 to 50.")
-    samples, backbone = list({sample.digest: sample for sample in _samples(photos)}.values()), model.backbone
+    samples = list({sample.digest: sample for sample in _samples(photos)}.values())
     with eval_mode(model):
-        source = feature_source(backbone, samples, model.provenance.finetuned)
-    best, shares = [list[TopExample]() for _ in model.concepts], torch.zeros(len(model.concepts) + 1)
-    for some in explain_samples(model, samples, source):
-        shares += decision_shares(some).sum(dim=0) / len(samples)
-        for k, rows in enumerate(some.scores.topk(min(count, len(some)), dim=0).indices.T.tolist()):
-            maps = [some.attention[row, k].clone() if some.has_map[k] else None for row in rows]
-            best[k] += [
-                TopExample(Path(some.images[r]), some.scores[r, k].item(), m, backbone.view.whole)
-                for r, m in zip(rows, maps, strict=True)
-            ]
-            best[k] = sorted(best[k], key=lambda example: -example.score)[:count]
-    order = sorted(range(len(best)), key=lambda k: (not some.has_map[k], -shares[k].item()))
-    examples, by_name = (
-        {model.concepts[k]: best[k] for k in order},
-        {model.concepts[k]: shares[k].item() for k in order},
-    )
+        source = feature_source(model.backbone, samples, model.provenance.finetuned)
+    best: list[list[TopExample]] = [[] for _ in model.concepts]
+    shares = torch.zeros(len(model.concepts))
+    for batch in explain_samples(model, samples, source):
+        shares += decision_shares(batch).sum(dim=0)[:-1] / len(samples)
+        for k, earlier in enumerate(best):
+            best[k] = sorted(earlier + _best_of_batch(batch, k, count), key=lambda example: -example.score)[:count]
+    order = sorted(range(len(best)), key=lambda k: (not batch.has_map[k], -shares[k].item()))
     return Gallery(
-        examples,
-        by_name,
-        max(0, 1 - shares[:-1][some.has_map].sum().item()),
-        len(samples),
-        any(concept.discovered for concept in model.vocabulary),
+        examples={model.concepts[k]: best[k] for k in order},
+        shares={model.concepts[k]: shares[k].item() for k in order},
+        unplaced=max(0, 1 - shares[batch.has_map].sum().item()),
+        photos=len(samples),
+        nameable=any(concept.discovered for concept in model.vocabulary),
     )

@@ -23,7 +23,7 @@ from ..data.tables import index_of
 from ..utils.errors import InputError
 from ..utils.figures import chart, with_literal_text
 from .gallery import Gallery
-from .plots import SHADE, SHADE_OPACITY, check_explanation, mapped_bars, shorten, view_with_map
+from .plots import SHADE, SHADE_OPACITY, check_explanation, concepts_to_show, shorten, view_with_map
 
 # %% ../../nbs/views/07_mosaics.ipynb #8ba1b76c
 _Cell = tuple[Photo, Tensor | None, bool]  # a photo, the map (rows, columns) that lights it, and if it is seen whole
@@ -33,19 +33,17 @@ def _mosaic(cells: Sequence[Sequence[_Cell]], rows: Sequence[str], columns: Sequ
     height, width = len(cells), max(map(len, cells))
     if height * width > 400:
         raise InputError(f"That makes {height * width} pictures, and a figure holds 400. Choose fewer.")
-    size = (1.3 * width + 1.7 * any(rows), 1.3 * height + 0.3)
-    axis = axis or Figure(size, layout="compressed").add_subplot()
+    label_width = 1.7 if any(rows) else 0
+    axis = axis or Figure((1.3 * width + label_width, 1.3 * height + 0.3), layout="compressed").add_subplot()
     for y, row in enumerate(cells):
         for x, (photo, attention, whole) in enumerate(row):
-            axis.imshow(
-                view_with_map(photo, attention, 224, whole), extent=(x + 0.015, x + 0.985, y + 0.985, y + 0.015)
-            )
+            picture = view_with_map(photo, attention, 224, whole)
+            axis.imshow(picture, extent=(x + 0.015, x + 0.985, y + 0.985, y + 0.015))
             if attention is not None:
                 peak = 0.015 + 0.97 * find_peaks(attention[None])[0]
                 axis.plot(x + peak[0].item(), y + peak[1].item(), "o", ms=3, mfc="white", mec="black", mew=0.6)
-    axis.set_xticks(
-        [x + 0.5 for x in range(len(columns))], [shorten(name, 20 if width > 1 else 40) for name in columns]
-    )
+    letters = 20 if width > 1 else 40
+    axis.set_xticks([x + 0.5 for x in range(len(columns))], [shorten(name, letters) for name in columns])
     axis.set_yticks([y + 0.5 for y in range(len(rows))], [shorten(name) for name in rows])
     axis.tick_params(length=0, labelsize=8.5, labeltop=True, labelbottom=False)
     axis.set(xlim=(0, width), ylim=(height, 0), frame_on=False)
@@ -53,15 +51,21 @@ def _mosaic(cells: Sequence[Sequence[_Cell]], rows: Sequence[str], columns: Sequ
 
 
 def _names(concepts: str | Sequence[str]) -> list[str]:
-    if not (names := [concepts] if isinstance(concepts, str) else list(concepts)):
+    names = [concepts] if isinstance(concepts, str) else list(concepts)
+    if not names:
         raise InputError("There is no concept to draw. Name at least one, of a model that has maps.")
     return names
 
 
-def _cell(one: Explanation, name: str) -> _Cell:
-    if not one.has_map[concept := index_of(name, one.concepts, "concept")]:
+def _cell(one: Explanation, concept: int) -> _Cell:
+    return one.photos[0], one.attention[0, concept] if one.has_map[concept] else None, one.geometry[0].whole
+
+
+def _mapped_concept(one: Explanation, name: str) -> int:
+    concept = index_of(name, one.concepts, "concept")
+    if not one.has_map[concept]:
         raise InputError(f"The concept {name!r} has no map. Choose one that has.")
-    return one.photos[0], one.attention[0, concept], one.geometry[0].whole
+    return concept
 
 # %% ../../nbs/views/07_mosaics.ipynb #15e9a44e
 def plot_maps(
@@ -74,15 +78,14 @@ def plot_maps(
 
     Each image of `explanation` is a row. Given a mapping, the first image of each entry is, under its key.
     """
-    for each in explanation.values() if isinstance(explanation, Mapping) and explanation else [explanation]:
-        check_explanation(each)
-    if isinstance(explanation, Mapping):
-        rows = [(str(name), each[0]) for name, each in explanation.items()]
+    if isinstance(explanation, Mapping) and explanation:
+        rows = [(str(name), check_explanation(entry)[0]) for name, entry in explanation.items()]
     else:
-        rows = [(explanation.classes[c], explanation[i]) for i, c in enumerate(explanation.predictions.tolist())]
+        images = check_explanation(explanation)
+        rows = [(images.classes[cls], images[i]) for i, cls in enumerate(images.predictions.tolist())]
     first = rows[0][1]
-    names = _names([first.concepts[k] for _, k in mapped_bars(first, 10)[:5]] if concepts is None else concepts)
-    cells = [[_cell(one, name) for name in names] for _, one in rows]
+    names = _names([first.concepts[k] for k in concepts_to_show(first, 5)] if concepts is None else concepts)
+    cells = [[_cell(one, _mapped_concept(one, name)) for name in names] for _, one in rows]
     return _mosaic(cells, [label for label, _ in rows] if len(rows) > 1 else [], names, axis)
 
 # %% ../../nbs/views/07_mosaics.ipynb #d5286155
@@ -100,16 +103,10 @@ def plot_top_examples(
         check_explanation(source)
         concept = index_of(name, source.concepts, "concept")
         rows = source.scores[:, concept].argsort(descending=True, stable=True)[:count].tolist()
-        return [
-            (
-                source.photos[i],
-                source.attention[i, concept] if source.has_map[concept] else None,
-                source.geometry[i].whole,
-            )
-            for i in rows
-        ]
+        return [_cell(source[row], concept) for row in rows]
 
-    return _mosaic([best(name) for name in _names(concepts)], _names(concepts), [], axis)
+    names = _names(concepts)
+    return _mosaic([best(name) for name in names], names, [], axis)
 
 # %% ../../nbs/views/07_mosaics.ipynb #23a17b87
 def plot_patches(explanation: Explanation, *, threshold: float = 0.6, axis: Axes | None = None) -> Figure:
@@ -118,25 +115,24 @@ def plot_patches(explanation: Explanation, *, threshold: float = 0.6, axis: Axes
     if not explanation.has_map.any() or not 0 <= threshold < 1:
         raise InputError("A patch grid needs a model with maps, and a threshold from 0 to below 1.")
     strength, winner = patch_activity(explanation[0])[0].max(dim=0)
-    axis, scale = axis or chart(6, 3.8)[1], ScalarMappable(Normalize(threshold, 1), "cividis")
+    axis = axis or chart(6, 3.8)[1]
+    scale = ScalarMappable(Normalize(threshold, 1), "cividis")
     extent = (0, strength.shape[1], strength.shape[0], 0)
     axis.imshow(explanation.geometry[0].scaled(448).view(open_photo(explanation.photos[0])), extent=extent)
     shade = torch.tensor([*SHADE, 255 * SHADE_OPACITY]) / 255 * (strength <= threshold)[..., None]
     axis.imshow(shade.numpy(), extent=extent, interpolation="nearest")
     for y, x in (strength > threshold).nonzero().tolist():
-        axis.add_patch(
-            Rectangle((x + 0.05, y + 0.05), 0.9, 0.9, fill=False, lw=1.6, ec=scale.to_rgba(strength[y, x].numpy()))
-        )
-        outline = [withStroke(linewidth=2, foreground="black")]
-        axis.text(
-            x + 0.5, y + 0.5, str(int(winner[y, x])), c="white", size=7, ha="center", va="center", path_effects=outline
-        )
-    found, counts = winner[strength > threshold].unique(return_counts=True)
-    listed = sorted(found[counts.argsort(descending=True, stable=True)[:16]].tolist())
-    key = [f"{k}  {shorten(explanation.concepts[k])}" for k in listed] + ["…"] * (len(found) > 16)
+        colour = scale.to_rgba(strength[y, x].numpy())
+        axis.add_patch(Rectangle((x + 0.05, y + 0.05), 0.9, 0.9, fill=False, lw=1.6, ec=colour))
+        number = axis.text(x + 0.5, y + 0.5, str(int(winner[y, x])), c="white", size=7, ha="center", va="center")
+        number.set_path_effects([withStroke(linewidth=2, foreground="black")])
+    active, counts = winner[strength > threshold].unique(return_counts=True)
+    commonest = active[counts.argsort(descending=True, stable=True)[:16]].tolist()
+    key = [f"{k}  {shorten(explanation.concepts[k])}" for k in sorted(commonest)]
+    if len(active) > len(commonest):
+        key.append("…")
     axis.text(1.03, 1, "\n".join(key) or "no active patch", transform=axis.transAxes, va="top", size=8, linespacing=1.5)
-    axis.figure.colorbar(scale, cax=axis.inset_axes((0, -0.06, 1, 0.03)), orientation="horizontal").ax.tick_params(
-        labelsize=8
-    )
+    colour_bar = axis.figure.colorbar(scale, cax=axis.inset_axes((0, -0.06, 1, 0.03)), orientation="horizontal")
+    colour_bar.ax.tick_params(labelsize=8)
     axis.set(xticks=[], yticks=[], frame_on=False)
     return with_literal_text(axis)

@@ -41,12 +41,19 @@ def inlined(*names: str) -> str:
 _TEMPLATES = Environment(loader=PackageLoader("concept_xai.views", "static"), autoescape=True)
 
 
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
 def render_template(page: str, title: str, /, served: bool = False, **values: Any) -> str:
     "The `page` of that name, with `values` for its Jinja template. One that is `served` may talk to its server."
-    style, script = inlined("base.css", f"{page}.css"), inlined(f"{page}.js")
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    style = inlined("base.css", f"{page}.css")
+    script = inlined(f"{page}.js")
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-    policy += f"; script-src 'sha256-{digest}'" * bool(script) + "; connect-src 'self'" * served
+    if script:
+        policy += f"; script-src 'sha256-{_base64(hashlib.sha256(script.encode()).digest())}'"
+    if served:
+        policy += "; connect-src 'self'"
     frame = {"body": f"{page}.html", "title": title, "style": style, "script": script, "policy": policy}
     html = _TEMPLATES.get_template("base.html").render(**frame, **values)
     return html.encode(errors="replace").decode()  # a file's name need not be valid Unicode
@@ -54,28 +61,29 @@ def render_template(page: str, title: str, /, served: bool = False, **values: An
 
 def data_url(picture: Image.Image | Figure) -> str:
     "A photo as JPEG, with its pixels and nothing else, or a chart as PNG."
-    buffer, kind = io.BytesIO(), "png" if isinstance(picture, Figure) else "jpeg"
+    buffer = io.BytesIO()
     if isinstance(picture, Figure):
-        picture.savefig(buffer, format=kind, dpi=160)
-    else:
-        Image.frombytes(picture.mode, picture.size, picture.tobytes()).save(buffer, kind, quality=82)
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+        picture.savefig(buffer, format="png", dpi=160)
+        return f"data:image/png;base64,{_base64(buffer.getvalue())}"
+    Image.frombytes(picture.mode, picture.size, picture.tobytes()).save(buffer, "jpeg", quality=82)
+    return f"data:image/jpeg;base64,{_base64(buffer.getvalue())}"
 
 # %% ../../nbs/views/03_pages.ipynb #dd1de97c
 def pack_floats(values: Tensor) -> str:
-    return base64.b64encode(values.detach().numpy().astype("<f4").tobytes()).decode()
+    return _base64(values.detach().numpy().astype("<f4").tobytes())
 
 
 def pack_maps(maps: Tensor, absolute: Tensor | None = None) -> str:
     "Maps (..., rows, columns) that are never negative, each scaled to its peak unless it is `absolute` (...)."
     tops = maps.amax(dim=(-2, -1)).clamp_min(1e-30)
-    levels = (
-        (255 * maps / (tops if absolute is None else tops.masked_fill(absolute, 1))[..., None, None]).round().byte()
-    )
-    return base64.b64encode(zlib.compress(levels.numpy().tobytes())).decode()
+    if absolute is not None:
+        tops = tops.masked_fill(absolute, 1)
+    levels = (255 * maps / tops[..., None, None]).round().byte()
+    return _base64(zlib.compress(levels.numpy().tobytes()))
 
 
 def relative_window(geometry: Geometry) -> Box:
     "The model's view of a photo, as shares of its width and height."
-    (left, top, right, bottom), (width, height) = geometry.window, geometry.photo_size
+    left, top, right, bottom = geometry.window
+    width, height = geometry.photo_size
     return left / width, top / height, right / width, bottom / height

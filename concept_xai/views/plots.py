@@ -4,9 +4,11 @@
 
 # %% auto #0
 __all__ = ['SHADE', 'SHADE_OPACITY', 'FINDING_COLOURS', 'map_overlay', 'check_explanation', 'view_with_map', 'thumbnail', 'Bar',
-           'contribution_bars', 'mapped_bars', 'draw_map', 'draw_bars', 'shorten', 'plot_explanation']
+           'contribution_bars', 'concepts_to_show', 'draw_map', 'draw_bars', 'shorten', 'plot_explanation',
+           'jpeg_bytes']
 
 # %% ../../nbs/views/01_plots.ipynb #965572f1
+import io
 from itertools import cycle
 from typing import NamedTuple
 
@@ -19,13 +21,13 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from ..core.explanation import Explanation
-from ..core.reasons import present_concepts, top_reasons, unseen_concepts
+from ..core.reasons import attribute_of, concept_label, present_concepts, top_reasons, unseen_concepts
 from ..core.regions import REGION_LEVEL
 from ..data.geometry import PADDING, Geometry, upsample
 from ..data.images import Photo, open_photo
 from ..utils.errors import InputError
 from ..utils.figures import BLUE, GREY, ORANGE, with_literal_text
-from .summaries import concept_label, regions_summary
+from .summaries import regions_summary
 
 # %% ../../nbs/views/01_plots.ipynb #e389fe48
 SHADE, SHADE_OPACITY = (16, 20, 32), 0.45
@@ -48,9 +50,10 @@ def map_overlay(attention: Tensor, size: int = 160, finding: bool = False) -> Im
     return shade
 
 
-def check_explanation(explanation: object) -> None:
+def check_explanation(explanation: object) -> Explanation:
     if not isinstance(explanation, Explanation) or not len(explanation):
         raise InputError("This needs an explanation of at least one photo. Make one with model.explain(photos).")
+    return explanation
 
 
 def view_with_map(photo: Photo, attention: Tensor | None, side: int = 160, whole: bool = False) -> Image.Image:
@@ -58,8 +61,10 @@ def view_with_map(photo: Photo, attention: Tensor | None, side: int = 160, whole
     opened = open_photo(photo)
     if attention is None:
         return Geometry(opened.size, side, whole).view(opened)
-    view = Geometry(opened.size, side, whole, aspect := attention.shape[1] / attention.shape[0]).view(opened)
-    view.paste(shade := map_overlay(attention, side).convert("RGBA"), mask=shade)
+    aspect = attention.shape[1] / attention.shape[0]
+    view = Geometry(opened.size, side, whole, aspect).view(opened)
+    shade = map_overlay(attention, side).convert("RGBA")
+    view.paste(shade, mask=shade)
     return ImageOps.pad(view.resize((round(side * aspect), side)), (side, side), color=PADDING)
 
 
@@ -77,11 +82,11 @@ class Bar(NamedTuple):
     value: float
     concept: int | None = None
 
-
-def _concept_bars(explanation: Explanation, values: Tensor, concepts: list[int]) -> list[tuple[Bar, int]]:
-    "A bar for each of `concepts`, with its index, from the highest of `values` (concepts,) to the lowest."
-    ordered = sorted(concepts, key=lambda k: -values[k].item())
-    return [(Bar(concept_label(explanation, k), values[k].item(), k), k) for k in ordered]
+    @property
+    def colour(self) -> str:
+        if self.concept is None:
+            return GREY
+        return BLUE if self.value > 0 else ORANGE
 
 
 def contribution_bars(
@@ -93,27 +98,30 @@ def contribution_bars(
     def terms(index: int) -> Tensor:
         return torch.cat([one.contributions(index)[0], one.residual[:, index], one.bias[index, None]])
 
-    values = terms(int(one.predictions[0]) if cls is None else cls) - (0 if other is None else terms(other))
-    largest, (residual, bias) = values[:-2].abs().argsort(descending=True), values[-2:].tolist()
-    bars = [bar for bar, _ in _concept_bars(one, values, largest[:count].tolist())]
-    if len(rest := largest[count:]):
-        bars.append(Bar(f"{len(rest)} more concept{'s' * (len(rest) > 1)}", values[rest].sum().item()))
-    return [*bars, *[Bar("outside the concepts", residual)] * bool(residual), Bar("bias", bias)]
+    values = terms(int(one.predictions[0]) if cls is None else cls)
+    if other is not None:
+        values = values - terms(other)
+    ranked = values[:-2].abs().argsort(descending=True).tolist()
+    bars = [Bar(concept_label(one, k), values[k].item(), k) for k in ranked[:count]]
+    bars.sort(key=lambda bar: -bar.value)
+    if rest := ranked[count:]:
+        bars.append(Bar(f"{len(rest)} more {'concept' if len(rest) == 1 else 'concepts'}", values[rest].sum().item()))
+    residual, bias = values[-2:].tolist()
+    if residual:
+        bars.append(Bar("outside the concepts", residual))
+    return [*bars, Bar("bias", bias)]
 
 
-def mapped_bars(explanation: Explanation, count: int) -> list[tuple[Bar, int]]:
-    "So many of the first image's concepts whose maps are worth showing, each with its index: the reasons come first."
-    one, values = explanation[0], explanation.contributions()[0]
-    found = [k for k, regions in enumerate(one.regions[0]) if regions]
+def concepts_to_show(explanation: Explanation, count: int) -> list[int]:
+    "The first image's concepts whose maps are worth showing: findings, then reasons, then other large terms."
+    one = explanation[0]
     present = present_concepts(one)[0]
-    rest = [
-        k for k in values.abs().argsort(descending=True).tolist() if present[k] or not any(one.attributes[k : k + 1])
-    ]
-    shown, ranked = (
-        one.has_map & ~unseen_concepts(one)[0],
-        dict.fromkeys([*found, *top_reasons(one, len(values)), *rest]),
-    )
-    return [(Bar(concept_label(one, k), values[k].item(), k), k) for k in [k for k in ranked if shown[k]][:count]]
+    has_place = one.has_map & ~unseen_concepts(one)[0]
+    findings = [k for k, regions in enumerate(one.regions[0]) if regions]
+    largest = one.contributions()[0].abs().argsort(descending=True).tolist()
+    others = [k for k in largest if present[k] or not attribute_of(one, k)]
+    ranked = dict.fromkeys([*findings, *top_reasons(one, len(one.concepts)), *others])
+    return [k for k in ranked if has_place[k]][:count]
 
 # %% ../../nbs/views/01_plots.ipynb #7459b3e4
 def draw_map(explanation: Explanation, concept: int, axis: Axes) -> None:
@@ -132,8 +140,7 @@ def draw_map(explanation: Explanation, concept: int, axis: Axes) -> None:
 
 
 def draw_bars(bars: list[Bar], axis: Axes, length: int = 24) -> None:
-    colours = [GREY if bar.concept is None else BLUE if bar.value > 0 else ORANGE for bar in bars]
-    axis.barh(range(len(bars)), [bar.value for bar in bars], color=colours)
+    axis.barh(range(len(bars)), [bar.value for bar in bars], color=[bar.colour for bar in bars])
     axis.set_yticks(range(len(bars)), [shorten(bar.label, length) for bar in bars])
     axis.tick_params(labelsize=8, left=False)
     axis.locator_params(axis="x", nbins=4)
@@ -144,20 +151,26 @@ def draw_bars(bars: list[Bar], axis: Axes, length: int = 24) -> None:
 
 def shorten(text: str, length: int = 24) -> str:
     "At most `length` letters of `text`, on one line. The end is kept, since it often tells two names apart."
-    text, end = " ".join(text.split()), length // 3
+    text = " ".join(text.split())
+    end = length // 3
     return text if len(text) <= length else f"{text[: length - end - 1]}…{text[-end:]}"
 
 # %% ../../nbs/views/01_plots.ipynb #3af01192
 def _draw_photo(one: Explanation, axis: Axes) -> None:
     "The photo, dimmed where the model does not see it."
-    (width, height), (left, top, right, bottom) = one.geometry[0].photo_size, one.geometry[0].window
+    width, height = one.geometry[0].photo_size
+    left, top, right, bottom = one.geometry[0].window
     axis.imshow(thumbnail(one), extent=(0, width, height, 0))
     for regions, colour in zip(one.regions[0], cycle(FINDING_COLOURS), strict=False):
         for x1, y1, x2, y2 in (region.box for region in regions):
             axis.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, ec=colour, lw=0.8))
-    for corner in [(0, 0), (right, 0)] if left > 0 else [(0, 0), (0, bottom)] if top > 0 else []:
-        size = (left, height) if left > 0 else (width, top)
-        axis.add_patch(Rectangle(corner, *size, color=f"#{bytes(SHADE).hex()}", alpha=SHADE_OPACITY, lw=0))
+    margins = []
+    if left > 0:
+        margins = [Rectangle((x, 0), left, height) for x in (0, right)]
+    elif top > 0:
+        margins = [Rectangle((0, y), width, top) for y in (0, bottom)]
+    for margin in margins:
+        axis.add_patch(margin).set(color=f"#{bytes(SHADE).hex()}", alpha=SHADE_OPACITY, linewidth=0)
 
 
 def plot_explanation(explanation: Explanation, maps: int = 3) -> Figure:
@@ -166,15 +179,25 @@ def plot_explanation(explanation: Explanation, maps: int = 3) -> Figure:
     figure = Figure(figsize=(4.9 + 1.55 * maps, 1.95 * len(explanation)), layout="constrained")
     grid = figure.add_gridspec(len(explanation), maps + 2, width_ratios=[1.35, *[1] * maps, 1])
     for row in range(len(explanation)):
-        one, axis = explanation[row], figure.add_subplot(grid[row, 0])
+        one = explanation[row]
+        axis = figure.add_subplot(grid[row, 0])
         _draw_photo(one, axis)
         title = f"{shorten(one.classes[int(one.predictions[0])])}\n{one.probabilities.max():.0%}"
-        title += ", unfamiliar" * bool(one.unfamiliar and one.unfamiliar[0])
+        if one.unfamiliar and one.unfamiliar[0]:
+            title += ", unfamiliar"
         axis.set_title(title, fontsize=9, fontweight="bold")
         axis.set_axis_off()
-        for column, (bar, concept) in enumerate(mapped_bars(one, maps), 1):
-            draw_map(one, concept, axis := figure.add_subplot(grid[row, column]))
+        for column, concept in enumerate(concepts_to_show(one, maps), 1):
+            axis = figure.add_subplot(grid[row, column])
+            draw_map(one, concept, axis)
             places = f"\n{regions_summary(one, concept)}" if one.regions[0][concept] else ""
-            axis.set_title(shorten(bar.label) + places, fontsize=9)
+            axis.set_title(shorten(concept_label(one, concept)) + places, fontsize=9)
         draw_bars(contribution_bars(one, 6), figure.add_subplot(grid[row, -1]))
     return with_literal_text(figure)
+
+
+def jpeg_bytes(figure: Figure) -> bytes:
+    "The picture that Jupyter shows and stores."
+    picture = io.BytesIO()
+    figure.savefig(picture, format="jpeg", dpi=100, pil_kwargs={"quality": 82})
+    return picture.getvalue()

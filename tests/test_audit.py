@@ -9,12 +9,12 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from fixtures.planted_models import FAULTY_READERS, faulty_model, planted_model, tile_dataset
 from torch import nn
 
 import concept_xai as cx
 from concept_xai.auditing.edit_checks import ImageEditor
-from concept_xai.auditing.faulty_models import FAULTY_READERS, faulty_model, tile_dataset
-from concept_xai.auditing.measures import JUDGED_METRICS, METRIC_SECTIONS, METRICS
+from concept_xai.auditing.measures import SECTIONS
 from concept_xai.backbones.backbone import Backbone
 from concept_xai.data.dataset import Concept, Mark
 from concept_xai.datasets.birds import BIRD_CONCEPTS, Bird
@@ -22,7 +22,8 @@ from concept_xai.datasets.synthetic_dataset import make_species
 from concept_xai.training.evaluation import evaluate
 
 pytestmark = pytest.mark.usefixtures("brief_audits")
-USUAL_METRICS = set(METRICS) - {*JUDGED_METRICS, *METRIC_SECTIONS["Attributes"], *METRIC_SECTIONS["Findings"]}
+OPTIONAL = ("Attributes", "Findings", "Model-labelled")
+USUAL_METRICS = {name for section in SECTIONS if section.title not in OPTIONAL for name in section.metrics}
 
 QUICK = {"sample": 0, "training_sample": 0}
 
@@ -138,16 +139,8 @@ def test_correcting_every_concept_fixes_a_noisy_model():
         scores = FAULTY_READERS["perfect"](pixels)[0]
         return scores + 12 * torch.randn(scores.shape, generator=rng)
 
-    rng, perfect = torch.Generator().manual_seed(0), faulty_model("perfect")
-    model = cx.wrap(
-        noisy,
-        perfect.head,
-        classes=perfect.classes,
-        concepts=perfect.vocabulary,
-        size=64,
-        embed=lambda x: x.mean(dim=(2, 3)),
-    )
-    result = cx.audit(model, tile_dataset(), sample=0)
+    rng = torch.Generator().manual_seed(0)
+    result = cx.audit(planted_model(noisy), tile_dataset(), sample=0)
     value, controls = figure(result, "corrected_accuracy")
     assert value > 95 and controls["uncorrected"] == result.metrics["accuracy"].value < 80
     assert figure(result, "accuracy")[1]["black_box"] > 90 and result.metrics["concepts_per_class"].value == 3
@@ -387,8 +380,7 @@ def test_working_in_small_chunks_changes_no_figure(monkeypatch):
     whole = audited("perfect").record()
     monkeypatch.setattr("concept_xai.auditing.results._CONCEPTS_AT_ONCE", 5)
     monkeypatch.setattr("concept_xai.auditing.map_checks._MAPS_AT_ONCE", 1)
-    for module in ("predictions", "edit_checks"):
-        monkeypatch.setattr(f"concept_xai.auditing.{module}.photos_at_once", lambda _: 3)
+    monkeypatch.setattr("concept_xai.auditing.eval_set.EvalSet.batch_size", 3)
     assert audited.__wrapped__("perfect").record() == whole
 
 

@@ -7,16 +7,17 @@ import re
 
 import numpy as np
 import pytest
+from fixtures.mock_server import MockResponse, MockServer, mock_completion
+from fixtures.planted_models import faulty_model, tile_dataset
 from PIL import Image
 from sklearn.metrics import accuracy_score, cohen_kappa_score, recall_score
 
 import concept_xai as cx
 from concept_xai.auditing.edits import COLOURS
-from concept_xai.auditing.faulty_models import faulty_model, tile_dataset
-from concept_xai.auditing.measures import JUDGED_METRICS
-from concept_xai.language.mock_server import MockResponse, MockServer, mock_completion
+from concept_xai.auditing.judge_checks import JUDGE_CHECKS
 
 pytestmark = pytest.mark.usefixtures("brief_audits")
+JUDGED_METRICS = JUDGE_CHECKS.metrics
 QUICK = {"sample": 0, "training_sample": 0, "top": 3}
 
 

@@ -6,20 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from fixtures.planted_models import FAULTY_READERS, doubtful_reader, faulty_model, planted_model, tile_dataset
 
 import concept_xai as cx
 from concept_xai.auditing.definitions import CONTROL_MEANINGS, METRIC_MEANINGS
-from concept_xai.auditing.faulty_models import FAULTY_READERS, faulty_model, tile_dataset
 from concept_xai.data.dataset import Mark
 
 pytestmark = pytest.mark.usefixtures("brief_audits")
 PERFECT = FAULTY_READERS["perfect"]
-
-
-def planted(read, top_weight=1):
-    perfect = faulty_model("perfect")
-    perfect.head.weight.data[:, :4] *= top_weight
-    return cx.wrap(read, perfect.head, classes=perfect.classes, concepts=perfect.vocabulary, size=64)
 
 
 def answers(model, data=None, **settings):
@@ -48,9 +42,9 @@ def test_a_paste_that_upsets_a_model_anywhere_shows_nothing_of_grafts():
         return torch.where(edited[:, None], -scores, scores), maps
 
     known, data = [], tile_dataset()
-    planted(lambda pixels: PERFECT(known.append(pixels) or pixels)).explain([s.path for s in data.samples])
+    planted_model(lambda pixels: PERFECT(known.append(pixels) or pixels)).explain([s.path for s in data.samples])
     known = torch.cat(known)
-    trust, result = answers(planted(upset))
+    trust, result = answers(planted_model(upset))
     assert trust["graft"] == "unknown" and result.metrics["graft"].controls["far_part"].value > 40
 
 
@@ -65,29 +59,23 @@ def test_concepts_that_carry_the_class_in_their_size_do_not_simply_decide():
         by_class = FAULTY_READERS["recites the class"](pixels)[0]
         return torch.cat([by_class[:, :4] * 20, PERFECT(pixels)[0][:, 4:] / 100], dim=1)
 
-    trust, result = answers(planted(leaky), sample=0, training_sample=70)
+    trust, result = answers(planted_model(leaky), sample=0, training_sample=70)
     assert result.metrics["corrected_accuracy"].margins["uncorrected"].value < -5
     assert trust["decision"] == "partly"
 
 
 def test_corrections_that_cost_accuracy_do_not_help():
-    trust, result = answers(planted(FAULTY_READERS["recites the class"], 20), sample=0, training_sample=70)
+    trust, result = answers(planted_model(FAULTY_READERS["recites the class"], 20), sample=0, training_sample=70)
     assert result.metrics["corrected_parts"].margins["uncorrected"].value < -5 and trust["corrections"] == "no"
 
 
 def test_correcting_the_doubted_part_first_helps_and_the_table_cannot_prove_it():
-    def doubtful(pixels):
-        scores, maps = PERFECT(pixels)
-        left = maps[:, :4, :, :6].sum(dim=(1, 2, 3)) > maps[:, :4, :, 6:].sum(dim=(1, 2, 3))
-        scores[left, :4] = scores[left, :4].roll(1, dims=1) / 6
-        return scores
-
-    trust, result = answers(planted(doubtful, 20), sample=0, training_sample=70)
+    trust, result = answers(planted_model(doubtful_reader, 20), sample=0, training_sample=70)
     curve = result.curves["corrected_parts"]
     assert list(curve) == [0, 1, 2, 4, 8] and curve[0].value == result.metrics["accuracy"].value
     assert trust["corrections"] == "yes" and curve[1].beats("random_order") and curve[1].value == curve[8].value
     assert curve[8].controls["class_table"].value == 100 > curve[8].value and "by parts corrected" in repr(result)
-    by_table = answers(planted(doubtful, 20), tile_dataset(("concepts",)), sample=0, training_sample=70)[0]
+    by_table = answers(planted_model(doubtful_reader, 20), tile_dataset(("concepts",)), sample=0, training_sample=70)[0]
     assert by_table["corrections"] == "partly"
 
 
@@ -97,12 +85,12 @@ def test_a_few_photos_for_each_site_show_nothing_of_a_gap():
 
     rng, data = torch.Generator().manual_seed(0), tile_dataset()
     assert (
-        answers(planted(noisy), replace(data, samples=data.samples[:96]), sample=0, by="site")[0]["by site"]
+        answers(planted_model(noisy), replace(data, samples=data.samples[:96]), sample=0, by="site")[0]["by site"]
         == "unknown"
     )
 
 
-def test_the_new_measures_tell_a_model_that_looks_from_one_that_recites():
+def test_grafts_and_auroc_within_a_class_tell_a_model_that_looks_from_one_that_recites():
     looks, recites = (answers(faulty_model(name))[1].metrics for name in ("perfect", "recites the class"))
     assert looks["within_class_auroc"].value == pytest.approx(100) and recites["within_class_auroc"].value == 50
     assert looks["graft"].value == 100 and looks["graft"].controls["far_part"].value == 0

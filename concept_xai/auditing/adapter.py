@@ -9,7 +9,6 @@ __all__ = ['ConceptReader', 'wrap']
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -42,20 +41,22 @@ def _apply(function: ConceptReader, photos: Sequence[Photo], size: int) -> tuple
             geometry.append(Geometry(photo.size, size))
             views.append(View(size).pixels([photo]))
         with _no_grad(function):
-            found = function(torch.cat(views))
-        outputs.append([each.detach().float().cpu() for each in ([found] if isinstance(found, Tensor) else found)])
+            output = function(torch.cat(views))
+        tensors = [output] if isinstance(output, Tensor) else output
+        outputs.append([tensor.detach().float().cpu() for tensor in tensors])
     return geometry, [torch.cat(pieces) for pieces in zip(*outputs, strict=True)]
 
 
-def _map_fields(scores: Tensor, maps: Sequence[Tensor]) -> dict[str, Any]:
-    attention = maps[0].nan_to_num().relu() if maps else torch.zeros(*scores.shape, 1, 1)
+def _shared_out(scores: Tensor, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    "The attention, and the `scores` split over it, both (photos, concepts, side, side). `maps` holds one or none."
+    if not maps:
+        return torch.zeros(*scores.shape, 1, 1), torch.zeros(*scores.shape, 1, 1)
+    attention = maps[0].nan_to_num().relu()
     if attention.ndim != 4 or attention.shape[:3] != (*scores.shape, attention.shape[3]) or len(maps) > 1:
         wanted = f"scores and maps of the shape ({len(scores)}, {scores.shape[1]}, side, side)"
-        raise InputError(f"The model returns {[tuple(each.shape) for each in (scores, *maps)]}. Return {wanted}.")
+        raise InputError(f"The model returns {[tuple(output.shape) for output in (scores, *maps)]}. Return {wanted}.")
     shares = attention + is_flat(attention)[..., None, None]
-    added = shares * (bool(maps) * scores / shares.sum(dim=(2, 3)))[..., None, None]
-    has_map = torch.full(scores.shape[1:], bool(maps))
-    return {"attention": attention, "maps": added, "has_map": has_map, "offset": torch.zeros(scores.shape[1])}
+    return attention, shares * (scores / shares.sum(dim=(2, 3)))[..., None, None]
 
 # %% ../../nbs/auditing/02_adapter.ipynb #a1fd6277
 @dataclass
@@ -69,9 +70,12 @@ class _Wrapped:
     embed: Callable[[Photos], Tensor] | None
 
     def explain(self, images: Photos) -> Explanation:
-        geometry, (scores, *maps) = _apply(self.read, photos := as_photo_list(images), self.size)
-        if scores.shape != (wanted := (len(photos), len(self.vocabulary))):
+        photos = as_photo_list(images)
+        geometry, (scores, *maps) = _apply(self.read, photos, self.size)
+        wanted = len(photos), len(self.vocabulary)
+        if scores.shape != wanted:
             raise InputError(f"The model returns scores of the shape {tuple(scores.shape)}. They must be {wanted}.")
+        attention, split_scores = _shared_out(scores, maps)
         weights = self.head.weight.detach().float().cpu()
         bias = torch.zeros(len(weights)) if self.head.bias is None else self.head.bias.detach().float().cpu()
         return Explanation(
@@ -87,7 +91,10 @@ class _Wrapped:
             scores=scores,
             presence=self.presence(scores),
             weights=weights,
-            **_map_fields(scores, maps),
+            offset=torch.zeros(scores.shape[1]),
+            maps=split_scores,
+            attention=attention,
+            has_map=torch.full(scores.shape[1:], bool(maps)),
         )
 
 # %% ../../nbs/auditing/02_adapter.ipynb #1d4cc2ef

@@ -7,64 +7,29 @@ __all__ = ['AUDIT_FORMAT', 'Audit', 'audit']
 
 # %% ../../nbs/auditing/16_audits.ipynb #e5255453
 import io
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from matplotlib.figure import Figure
 from torch import Tensor
 
 from .. import __version__
-from .class_checks import check_classes, check_clusters, check_head, check_removal
-from .concept_checks import check_concepts, check_top_concepts
-from concept_xai.auditing.edit_checks import (
-    ImageEditor,
-    check_background,
-    check_counterfactuals,
-    check_deletion,
-    check_grafts,
-    check_recolouring,
-)
-from .eval_set import EvalSet, make_eval_set
-from .judge_checks import check_judge, check_judged, run_judge
-from .kind_checks import check_attributes, check_findings
-from concept_xai.auditing.map_checks import (
-    MapPairs,
-    check_areas,
-    check_patches,
-    check_peaks,
-    check_prototypes,
-    check_sweep,
-)
-from .measures import METRIC_SECTIONS, METRICS, Measure
+from .checks import AuditContext
+from .eval_set import make_eval_set, split_by_column
+from .judge_checks import check_judge, run_judge
+from .measures import Measurements
 from .page import audit_page, plot_curves, plot_metrics
-from concept_xai.auditing.predictions import (
-    Predictions,
-    check_memory,
-    collect_predictions,
-    collect_training_predictions,
-    has_hook,
-)
-from .reason_checks import check_corrections, check_reasons
-from concept_xai.auditing.results import (
-    AuditResults,
-    Metric,
-    MetricTable,
-    bootstrap_measure,
-    json_number,
-    split_by_column,
-    tabulate,
-)
+from .predictions import check_memory, collect_predictions
+from .results import AuditResults, MetricTable, json_number
 from .text import audit_csv, audit_latex, audit_markdown, audit_text
 from .verdict import VerdictItem, make_verdict
 from ..core.explanation import Explainer
-from ..core.model import Model, overrides_explain
+from ..core.model import Model
 from ..data.dataset import Dataset, check_data
-from ..data.findings import finding_parts
-from ..language.judging import Judge, Judgement
+from ..language.judging import Judge
 from ..metrics.attributes import attributes_of
 from ..metrics.bootstrap import PairedDifference, paired_tests
-from ..metrics.concepts import top_concepts
 from ..training.runs import run_digest
 from ..utils.console import progress
 from ..utils.errors import InputError, check_number
@@ -76,7 +41,7 @@ AUDIT_FORMAT = 1
 def _records(table: MetricTable) -> dict[str, Any]:
     return {row: {name: metric.record() for name, metric in metrics.items()} for row, metrics in table.items()}
 
-# %% ../../nbs/auditing/16_audits.ipynb #56868bd5
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Audit(AuditResults):
     "The result of `audit`. It shows its tables in Jupyter and prints as text."
@@ -93,17 +58,19 @@ class Audit(AuditResults):
 
     def record(self) -> dict[str, Any]:
         "A plain dictionary, as `audit --json` writes it."
-        curves = {
-            name: [{"at": json_number(at), **m.record()} for at, m in curve.items()]
-            for name, curve in self.curves.items()
-        }
-        return {
-            **{"concept_xai_audit": AUDIT_FORMAT, "written_by": __version__, "settings": dict(self.settings)},
-            **{name: getattr(self, name) for name in ("model", "run_digest", "photos", "groups", "left_out", "judge")},
-            **({"model_judge": self.judgement.record()} if self.judgement else {}),
+        record = {"concept_xai_audit": AUDIT_FORMAT, "written_by": __version__, "settings": dict(self.settings)}
+        record |= {key: getattr(self, key) for key in ("model", "run_digest", "photos", "groups", "left_out", "judge")}
+        if self.judgement:
+            record["model_judge"] = self.judgement.record()
+        return record | {
             "metrics": {name: metric.record() for name, metric in self.metrics.items()},
             "skipped": dict(self.skipped),
-            **{"curves": curves, "classes": _records(self.classes), "concepts": _records(self.concepts)},
+            "curves": {
+                name: [{"at": json_number(step), **metric.record()} for step, metric in curve.items()]
+                for name, curve in self.curves.items()
+            },
+            "classes": _records(self.classes),
+            "concepts": _records(self.concepts),
             "attributes": _records(self.attributes),
             "by": {column: _records(table) for column, table in self.by.items()},
             "verdict": [{**item._asdict(), "question": item.question} for item in self.verdict],
@@ -155,133 +122,36 @@ class Audit(AuditResults):
         display_png(self._repr_png_(), raw=True)
         display_markdown(self.markdown(), raw=True)
 
-# %% ../../nbs/auditing/16_audits.ipynb #02694f6d
-_SQUARE = 48  # what an edit covers around a point, unless the user says otherwise
-_PROTOTYPES = "needs a model with the method prototype_similarity, such as lcbm or focused"
-
-
-def _noted(measures: Iterator[Measure], note: str) -> Iterator[Measure]:
-    return (replace(measure, note=", ".join(filter(None, (note, measure.note)))) for measure in measures)
-
-
-def _measures(
-    model: Explainer,
-    eval_set: EvalSet,
-    predictions: Predictions,
-    settings: Mapping[str, Any],
-    judgement: Judgement | None,
-) -> Iterator[Measure]:
-    seed, top, square = settings["seed"], settings["top"], settings["square"]
-    training, pairs = (
-        collect_training_predictions(model, eval_set, settings["training_sample"], seed),
-        MapPairs(eval_set, predictions),
-    )
-    yield from check_classes(eval_set, predictions, training, seed)
-    yield from check_clusters(eval_set, predictions, seed)
-    yield from check_removal(eval_set, predictions)
-    yield from check_head(eval_set, predictions, training, seed)
-    yield from check_reasons(eval_set, predictions)
-    yield from check_corrections(eval_set, predictions, training, seed)
-    yield from check_top_concepts(eval_set, predictions, top)
-    yield from check_concepts(eval_set, predictions)
-    yield from check_attributes(eval_set, predictions)
-    yield from check_findings(eval_set, predictions)
-    ranking = predictions.scores if settings.get("pairs") == "score" else predictions.contributions
-    narrowed, chosen, note = eval_set, pairs, ""
-    if "pairs" in settings:
-        confirmed = eval_set.expected(predictions.presence) & top_concepts(ranking, predictions.present, top)
-        chosen = MapPairs(narrowed := replace(eval_set, confirmed=confirmed), predictions)
-        note = f"top {top} by {settings['pairs']}"
-    if chosen.scored.any():
-        yield from _noted(check_areas(narrowed, predictions, chosen, square), note)
-    if pairs.scored.any():
-        yield from check_patches(predictions, pairs)
-        yield from check_prototypes(eval_set, predictions, pairs, square)
-    yield from check_peaks(eval_set, predictions, top, square or _SQUARE)
-    yield from check_sweep(eval_set, predictions)
-    editor = ImageEditor(model, eval_set, predictions.presence, settings["sample"], square or _SQUARE, seed)
-    if isinstance(model, Model) and not (overrides_explain(model) or model.backbone.view.height):  # a square view
-        editor.unedited.update(
-            enumerate(zip(predictions.presence, predictions.logits.argmax(dim=1).tolist(), strict=True))
-        )
-    yield from _noted(check_deletion(replace(editor, eval_set=narrowed)), note)
-    for check in (check_recolouring, check_background, check_counterfactuals):
-        yield from check(editor)
-    yield from check_grafts(editor, predictions.scores)
-    if judgement:
-        yield from check_judged(judgement, editor, predictions, ranking, top, square)
-
-# %% ../../nbs/auditing/16_audits.ipynb #58aeefc5
-def _skipped(
-    model: Explainer,
-    metrics: Mapping[str, Metric],
-    eval_set: EvalSet,
-    predictions: Predictions,
-    sample: int,
-    judged: bool,
-) -> dict[str, str]:
-    "What each missing figure needs. A lack of the model's comes before any of the data's."
-    needs = {name: kind.needs for name, kind in METRICS.items()}
-    about_concepts = [
-        name for title in list(METRIC_SECTIONS)[1:] for name in METRIC_SECTIONS[title] if name != "background_accuracy"
-    ]
-    for lacking, names, need in (
-        (not sample, METRIC_SECTIONS["Edited photos"], "needs a --sample above 0"),
-        (not has_hook(model, "prototype_similarity"), ("match_rank", "patch_alignment"), _PROTOTYPES),
-        (not eval_set.example.has_map.any(), METRIC_SECTIONS["Maps"], "needs a model with maps"),
-        (not predictions.adds_up, METRIC_SECTIONS["The decision"], "needs contributions that add up to the logits"),
-        (not eval_set.data.concepts, about_concepts, "needs a model with concepts"),
-    ):
-        needs |= dict.fromkeys(names if lacking else (), need)
-    applies = {
-        "Attributes": attributes_of(eval_set.data),
-        "Findings": finding_parts(eval_set.data),
-        "Model-labelled": judged,
-    }
-    not_applicable = {name for title, wanted in applies.items() if not wanted for name in METRIC_SECTIONS[title]}
-    skipped = {name: need for name, need in needs.items() if name not in metrics and name not in not_applicable}
-    if "black_box" not in metrics["accuracy"].controls:
-        embed = "" if predictions.embedding.numel() else "the method embed, and "
-        skipped["black_box"] = f"needs {embed}training photos of every class, within --training-sample"
-    return skipped
-
-# %% ../../nbs/auditing/16_audits.ipynb #59ba7930
-def _scalar_metrics(
-    measures: Sequence[Measure], groups: Tensor, seed: int, among: Tensor | None = None
-) -> dict[str, Metric]:
-    wanted = {m.name: m for m in measures if not m.over and (among is None or m.divisible)}
-    found = ((name, bootstrap_measure(wanted[name], groups, seed, among)) for name in METRICS if name in wanted)
-    return {name: columns[0] for name, columns in found if columns}
-
-
-def _curves(measures: Sequence[Measure], groups: Tensor, seed: int) -> dict[str, dict[float, Metric]]:
-    found = ((measure, bootstrap_measure(measure, groups, seed)) for measure in measures if measure.over == "steps")
-    return {m.name: {m.steps[step]: metric for step, metric in steps.items()} for m, steps in found if steps}
-
-
-def _outcomes(measures: Sequence[Measure], eval_set: EvalSet, predictions: Predictions) -> dict[str, Tensor]:
-    pointing = next((m.statistic.arrays for m in measures if m.name == "pointing" and not m.over), ())
-    return {
-        "right": predictions.logits.argmax(dim=1) == eval_set.classes,
-        **dict(zip(("hits", "tries"), pointing, strict=False)),
-    }
+# %% ../../nbs/auditing/16_audits.ipynb #56868bd5
+def _outcomes(measured: Measurements) -> dict[str, Tensor]:
+    "What `versus` compares, each (photos,)."
+    outcomes = {"right": measured.audit.predictions.predicted == measured.audit.eval_set.classes}
+    for measure in measured.measures:
+        if measure.name == "pointing" and not measure.over:
+            outcomes["hits"], outcomes["tries"] = measure.statistic.arrays
+    return outcomes
 
 
 def _describe(model: Explainer) -> str:
     "The run and its method, as far as the model can say."
     if not isinstance(model, Model):
         return "a model from elsewhere"
-    method = f"{model.method} on {model.backbone.origin.label}" + ", fine-tuned" * model.provenance.finetuned
-    method += ", in bfloat16" * model.backbone.inference.bfloat16
+    method = f"{model.method} on {model.backbone.origin.label}"
+    if model.provenance.finetuned:
+        method += ", fine-tuned"
+    if model.backbone.inference.bfloat16:
+        method += ", in bfloat16"
     return f"the run {model.run_name} ({method})" if model.run_name else f"the method {method}"
 
 
-def _check_settings(settings: Mapping[str, int]) -> None:
-    for name, value in settings.items():
+def _check_settings(numbers: Mapping[str, int], pairs: str) -> None:
+    for name, value in numbers.items():
         low, high = {"square": (0, 224), "top": (1, 1000), "seed": (0, 2**32 - 1)}.get(name, (0, 10**6))
         check_number(f"audit's {name}", value, low, high)
+    if pairs not in ("all", "contribution", "score"):
+        raise InputError(f"The audit's pairs are {pairs!r}. Choose from: all, contribution, score.")
 
-# %% ../../nbs/auditing/16_audits.ipynb #0830dc4e
+# %% ../../nbs/auditing/16_audits.ipynb #02694f6d
 def audit(
     model: Explainer,
     data: Dataset,
@@ -304,52 +174,43 @@ def audit(
     all concepts that a photo has or, with `pairs`, on those of them that are `top` by "contribution" or by "score".
     """
     check_data(data)
-    _check_settings(
-        settings := {"sample": sample, "training_sample": training_sample, "square": square, "top": top, "seed": seed}
-    )
-    if pairs not in ("all", "contribution", "score"):
-        raise InputError(f"The audit's pairs are {pairs!r}. Choose from: all, contribution, score.")
-    recorded: dict[str, int | str] = {**settings, **({} if pairs == "all" else {"pairs": pairs})}
+    numbers = {"sample": sample, "training_sample": training_sample, "square": square, "top": top, "seed": seed}
+    _check_settings(numbers, pairs)
     eval_set = make_eval_set(model, data)
     check_judge(judge, eval_set)
     check_memory(eval_set, training_sample)
-    divisions = {
-        column: split_by_column(eval_set.photos, column) for column in ([by] if isinstance(by, str) else by or ())
-    }
-    predictions, groups, concepts = (
-        collect_predictions(model, eval_set, seed),
-        eval_set.groups,
-        eval_set.example.concepts,
-    )
-    judgement = run_judge(judge, eval_set, predictions, top, seed) if judge else None
-    measures = list(_measures(model, eval_set, predictions, recorded, judgement))
-    metrics = _scalar_metrics(measures, groups, seed)
-    of_classes, of_concepts, of_attributes = (
-        [m for m in measures if m.over == over] for over in ("classes", "concepts", "attributes")
-    )
+    columns = [by] if isinstance(by, str) else by or ()
+    divisions = {column: split_by_column(eval_set.photos, column) for column in columns}
+
+    predictions = collect_predictions(model, eval_set, seed)
+    context = AuditContext(model, eval_set, predictions, judge, pairs, **numbers)
+    judgement = context.shared(run_judge) if judge else None  # first, in case its server fails
+    measured = Measurements(context)
+    metrics = measured.metrics()
+    skipped = {name: needs for name, needs in measured.needs.items() if name not in metrics}
+    if "black_box" not in metrics["accuracy"].controls:
+        embed = "" if predictions.embedding.numel() else "the method embed, and "
+        skipped["black_box"] = f"needs {embed}training photos of every class, within --training-sample"
     return Audit(
         model=_describe(model),
         run_digest=run_digest(model) if isinstance(model, Model) else None,
         photos=len(eval_set.photos),
-        groups=len(groups.unique()),
+        groups=len(eval_set.groups.unique()),
         left_out=eval_set.left_out,
         judge=eval_set.label_source,
         judgement=judgement,
         metrics=metrics,
-        skipped=_skipped(model, metrics, eval_set, predictions, sample, bool(judge)),
-        curves=_curves(measures, groups, seed),
-        classes=tabulate(of_classes, eval_set.data.classes, groups, seed, first=("recall", "auroc")),
-        concepts=tabulate(of_concepts, concepts, groups, seed, first=("pointing", "concept_auroc")),
-        attributes=tabulate(of_attributes, attributes_of(eval_set.data), groups, seed, first=("attribute_f1",)),
+        skipped=skipped,
+        curves=measured.curves(),
+        classes=measured.table("classes", eval_set.data.classes, sort_by=("recall", "auroc")),
+        concepts=measured.table("concepts", eval_set.example.concepts, sort_by=("pointing", "concept_auroc")),
+        attributes=measured.table("attributes", attributes_of(eval_set.data), sort_by=("attribute_f1",)),
         by={
-            column: {
-                value: _scalar_metrics(measures, groups, seed, rows)
-                for value, rows in progress(values.items(), f"By {column}")
-            }
+            column: {value: measured.metrics(rows) for value, rows in progress(values.items(), f"By {column}")}
             for column, values in divisions.items()
         },
-        settings=recorded,
+        settings=numbers if pairs == "all" else {**numbers, "pairs": pairs},
         _digests=[photo.digest for photo in eval_set.photos],
-        _groups=groups,
-        _outcomes=_outcomes(measures, eval_set, predictions),
+        _groups=eval_set.groups,
+        _outcomes=_outcomes(measured),
     )

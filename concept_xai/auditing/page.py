@@ -6,6 +6,7 @@
 __all__ = ['plot_curve', 'plot_curves', 'audit_page', 'plot_metrics']
 
 # %% ../../nbs/auditing/15_page.ipynb #589b9917
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,136 +14,97 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .definitions import CONTROL_MEANINGS, METRIC_MEANINGS
-from .measures import METRIC_SECTIONS, METRICS
-from .results import AuditResults, Metric
-from concept_xai.auditing.text import (
-    CONCEPT_METRICS,
-    HEADLINE_METRICS,
-    attribute_grid,
-    audit_summary,
-    breakdown,
-    correction_grid,
-    format_interval,
-    format_value,
-    metric_title,
-    missing_inputs,
-)
+from . import text
+from .definitions import CONTROL_MEANINGS
+from .measures import METRICS, SECTIONS
+from .results import AuditResults, Metric, Metrics
 from .verdict import VerdictItem, overall_verdict
 from ..utils.figures import BLUE, GREY, ORANGE, chart
 from ..views.pages import data_url, render_template
 
 # %% ../../nbs/auditing/15_page.ipynb #be7c5de2
-_AXES = {
-    "c_deletion": ("C-deletion", "concepts removed (%)", "accuracy (%)"),
-    "c_insertion": ("C-insertion", "concepts inserted (%)", "accuracy (%)"),
-    "corrected_accuracy": ("Correcting concepts", "concepts corrected (%)", "accuracy (%)"),
-    "corrected_parts": ("Correcting parts", "parts corrected, least certain first", "accuracy (%)"),
-    "active_patches": ("Threshold sweep", "threshold", "active patches (%)"),
-    "active_parts": ("Threshold sweep", "threshold", "parts on an active patch (%)"),
-    "match_rank": ("Match-rank", "rank", "prototypes within it (%)"),
-}
-
-
 def plot_curve(name: str, curve: Mapping[float, Metric], axis: Axes) -> None:
     "Draw one curve with its interval and its controls."
     steps, metrics = list(curve), list(curve.values())
     axis.fill_between(steps, [m.low for m in metrics], [m.high for m in metrics], color=BLUE, alpha=0.2, lw=0)
     axis.plot(steps, [m.value for m in metrics], color=BLUE, label="model")
     for control, colour, style in zip(metrics[0].controls, (ORANGE, GREY), ("--", ":"), strict=False):
-        axis.plot(
-            steps, [m.controls[control].value for m in metrics], style, color=colour, label=control.replace("_", " ")
-        )
-    axis.set(**dict(zip(("title", "xlabel", "ylabel"), _AXES[name], strict=True)), ylim=(-2, 102))
+        values = [metric.controls[control].value for metric in metrics]
+        axis.plot(steps, values, style, color=colour, label=control.replace("_", " "))
+    title, xlabel, ylabel = METRICS[name].curve
+    axis.set(title=title, xlabel=xlabel, ylabel=ylabel, ylim=(-2, 102))
     axis.spines[["top", "right"]].set_visible(False)
     if metrics[0].controls:
         axis.legend(frameon=False, fontsize=8)
 
 
 def plot_curves(curves: Mapping[str, Mapping[float, Metric]]) -> Figure:
-    columns, rows = min(len(curves), 3) or 1, -(-len(curves) // 3) or 1
+    columns, rows = min(len(curves), 3) or 1, math.ceil(len(curves) / 3) or 1
     figure = Figure(figsize=(3.3 * columns, 2.6 * rows), layout="constrained")
     for place, (name, curve) in enumerate(curves.items(), 1):
         plot_curve(name, curve, figure.add_subplot(rows, columns, place))
     return figure
 
 # %% ../../nbs/auditing/15_page.ipynb #a2d3ece5
+_BY_COLUMN = ("accuracy", "balanced_accuracy", "ece", "concept_auroc", "pointing", "deletion_difference")
+_BY_CONCEPT = ("pointing", "concept_auroc", "concept_balanced_accuracy", "concept_recall", "deletion_difference")
+_HEADINGS = {"Weakest points": ("no", "partly"), "Not known": ("unknown",), "What holds": ("yes",)}
+
+
 def _row(name: str, metric: Metric) -> dict[str, Any]:
+    info = METRICS[name]
     values = [metric.value, metric.low, metric.high, *(control.value for control in metric.controls.values())]
-    values = [value if value == value else metric.value for value in values]  # without an interval, the dot alone
-    left, right = (0, 100) if METRICS[name].share else (min(0, *values), max(1, *values))
+    values = [metric.value if math.isnan(value) else value for value in values]  # without an interval, the dot alone
+    left, right = (0, 100) if info.share else (min(0, *values), max(1, *values))
     dot, low, high, *ticks = (round(100 * (value - left) / (right - left), 2) for value in values)
     controls = [
-        (key.replace("_", " "), format_value(c.value, name), format_interval(c, name), CONTROL_MEANINGS[key])
+        (key.replace("_", " "), text.format_value(c.value, name), text.format_interval(c, name), CONTROL_MEANINGS[key])
         for key, c in metric.controls.items()
     ]
-    texts = {
-        "title": metric_title(name),
-        "meaning": METRIC_MEANINGS[name],
-        "note": metric.note,
-        "value": format_value(metric.value, name),
-        "span": format_interval(metric, name),
-    }
-    return {**texts, "n": metric.n, "dot": dot, "low": low, "high": high, "ticks": ticks, "controls": controls}
+    words = {"title": text.metric_title(name), "meaning": info.meaning, "note": metric.note, "controls": controls}
+    figure = {"value": text.format_value(metric.value, name), "span": text.format_interval(metric, name), "n": metric.n}
+    return {**words, **figure, "dot": dot, "low": low, "high": high, "ticks": ticks}
 
 
-def audit_page(found: AuditResults, verdict: Sequence[VerdictItem]) -> str:
-    sections = {
-        title: [_row(n, found.metrics[n]) for n in kinds if n in found.metrics]
-        for title, kinds in METRIC_SECTIONS.items()
-    }
-    grids = [
-        ("Correcting parts", correction_grid(found)),
-        *((f"By {column}", breakdown(table, column, HEADLINE_METRICS)) for column, table in found.by.items()),
-        ("By attribute, worst first", attribute_grid(found.attributes)),
-        ("By concept, worst first", breakdown(found.concepts, "Concept", CONCEPT_METRICS)),
-        ("By class, worst first", breakdown(found.classes, "Class", ("recall", "auroc"))),
-    ]
-    curves = {METRICS[name].title: data_url(plot_curves({name: curve})) for name, curve in found.curves.items()}
-    values: dict[str, Any] = {"sections": sections, "grids": grids, "curves": curves, "needs": missing_inputs(found)}
-    ranks = {"Weakest points": ("no", "partly"), "Not known": ("unknown",), "What holds": ("yes",)}
-    values["answers"] = {
-        heading: [item for trust in trusts for item in verdict if item.trust == trust]
-        for heading, trusts in ranks.items()
-    }
-    values |= {"summary": audit_summary(found), "overall": overall_verdict(verdict)}
-    return render_template("audit", "Can this model be trusted?", **values)
+def audit_page(results: AuditResults, verdict: Sequence[VerdictItem]) -> str:
+    rows = {name: _row(name, metric) for name, metric in results.metrics.items()}
+    return render_template(
+        "audit",
+        "Can this model be trusted?",
+        overall=overall_verdict(verdict),
+        summary=text.audit_summary(results),
+        answers={
+            heading: [item for trust in trusts for item in verdict if item.trust == trust]
+            for heading, trusts in _HEADINGS.items()
+        },
+        sections={section.title: [rows[name] for name in section.metrics if name in rows] for section in SECTIONS},
+        curves={METRICS[name].title: data_url(plot_curves({name: curve})) for name, curve in results.curves.items()},
+        grids=[
+            ("Correcting parts", text.correction_grid(results)),
+            *((f"By {column}", text.breakdown(table, column, _BY_COLUMN)) for column, table in results.by.items()),
+            ("By attribute, worst first", text.attribute_grid(results.attributes)),
+            ("By concept, worst first", text.breakdown(results.concepts, "Concept", _BY_CONCEPT)),
+            ("By class, worst first", text.breakdown(results.classes, "Class", ("recall", "auroc"))),
+        ],
+        needs=text.missing_inputs(results),
+    )
 
 # %% ../../nbs/auditing/15_page.ipynb #5d442293
-_DRAWN = (
-    "accuracy",
-    "accuracy_at_5",
-    "concept_auroc",
-    "attribute_f1",
-    "findings_shown",
-    "regions_real",
-    "pointing",
-    "inclusion",
-    "background_accuracy",
-    "counterfactual_flip",
-)
-
-
-def plot_metrics(metrics: Mapping[str, Metric]) -> Figure:
+def plot_metrics(metrics: Metrics) -> Figure:
     "The main figures, each beside its controls."
-    names = [name for name in _DRAWN if name in metrics]
+    names = [name for name in metrics if METRICS[name].main]
     figure, axis = chart(9.5, 0.6 + 0.46 * len(names))
     for y, name in enumerate(names):
         metric = metrics[name]
         axis.plot([metric.low, metric.high], [y, y], color=BLUE, alpha=0.35, lw=6, solid_capstyle="butt")
         axis.plot(metric.value, y, "o", color=BLUE, ms=6, zorder=3)
-        axis.plot(
-            [c.value for c in metric.controls.values()], [y] * len(metric.controls), "|", color=ORANGE, ms=13, mew=2
-        )
-        baselines = ", ".join(
-            f"{key.replace('_', ' ')} {format_value(c.value, name)}" for key, c in metric.controls.items()
-        )
+        ticks = [control.value for control in metric.controls.values()]
+        axis.plot(ticks, [y] * len(ticks), "|", color=ORANGE, ms=13, mew=2)
         beside: dict[str, Any] = {"xy": (102, y), "textcoords": "offset points", "va": "center"}
-        axis.annotate(
-            format_value(metric.value, name), xytext=(38, 0), ha="right", c=BLUE, weight="bold", size=9, **beside
-        )
-        axis.annotate(textwrap.fill(baselines, 36), xytext=(46, 0), c=ORANGE, size=8, **beside)
-    axis.set_yticks(range(len(names)), [metric_title(name) for name in names])
+        value = text.format_value(metric.value, name)
+        axis.annotate(value, xytext=(38, 0), ha="right", c=BLUE, weight="bold", size=9, **beside)
+        axis.annotate(textwrap.fill(text.format_controls(metric, name), 36), xytext=(46, 0), c=ORANGE, size=8, **beside)
+    axis.set_yticks(range(len(names)), [text.metric_title(name) for name in names])
     axis.set(xlim=(-2, 102), ylim=(len(names) - 0.5, -0.5))
     axis.set_title("A dot is a figure, and a tick a control that could fake it", size=9, loc="left")
     axis.spines["left"].set_visible(False)

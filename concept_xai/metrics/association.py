@@ -27,9 +27,10 @@ def log10_tail(statistic: float, freedom: int) -> float:
     if statistic < 1e-100:
         return 0.0
     powers, half = np.arange(freedom / 2 - 1, -0.25, -1), statistic / 2
-    terms = powers * math.log(half) - half - gammaln(powers + 1)
-    odd = [math.log(2) + log_ndtr(-math.sqrt(statistic))] * (freedom % 2)
-    return min(0.0, float(logsumexp([*terms, *odd])) / math.log(10))
+    terms = list(powers * math.log(half) - half - gammaln(powers + 1))
+    if freedom % 2:
+        terms.append(math.log(2) + log_ndtr(-math.sqrt(statistic)))
+    return min(0.0, float(logsumexp(terms)) / math.log(10))
 
 
 def format_p(log10_p: float) -> str:
@@ -57,8 +58,10 @@ def chunk_sizes(draws: int, size: int) -> Iterator[int]:
 
 
 def _shuffled_p(codes: IntArray, expected: FloatArray, statistic: float, permutations: int, seed: int) -> float:
-    (people, concepts), terms = np.nonzero(codes >= 0), codes[codes >= 0]
-    rng, reached = np.random.default_rng(seed), 1
+    people, concepts = np.nonzero(codes >= 0)
+    terms = codes[people, concepts]
+    rng = np.random.default_rng(seed)
+    reached = 1
     for draws in chunk_sizes(permutations, max(len(terms), expected.size)):
         order = (people + rng.random((draws, len(terms)))).argsort(axis=1)  # nobody's answers go to another
         tables = crosstab(concepts, terms[order], *expected.shape)
@@ -95,10 +98,12 @@ def chi_square_test(codes: IntArray, terms: int, permutations: int = 10_000, see
     counts = crosstab(np.nonzero(codes >= 0)[1], codes[codes >= 0][None], codes.shape[1], terms)[0]
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / max(counts.sum(), 1)
     expected[expected == 0] = np.nan
-    residuals, rows, columns = (counts - expected) / np.sqrt(expected), *(int(counts.any(axis=a).sum()) for a in (1, 0))
+    residuals = (counts - expected) / np.sqrt(expected)
+    rows, columns = (int(counts.any(axis=axis).sum()) for axis in (1, 0))
     if min(rows, columns) < 2:
         return Association(counts, expected, residuals)
-    statistic, freedom = float(np.nansum(residuals**2)), (rows - 1) * (columns - 1)
+    statistic = float(np.nansum(residuals**2))
+    freedom = (rows - 1) * (columns - 1)
     tails = log10_tail(statistic, freedom), _shuffled_p(codes, expected, statistic, permutations, seed)
     strength = cramers_v(statistic, int(counts.sum()), rows, columns)
     return Association(counts, expected, residuals, freedom, statistic, *tails, strength)
@@ -119,7 +124,8 @@ def mutual_information(
     shape = int(first.max()) + 1, int(second.max()) + 1
     if min(shape) == 1:
         return 0, 0, 1
-    joint, reached = _entropy(crosstab(first, second[None], *shape))[0], 1
+    reached = 1
+    joint = _entropy(crosstab(first, second[None], *shape))[0]
     apart = sum(_entropy(np.bincount(terms)[None])[0] for terms in (first, second))
     for draws in chunk_sizes(permutations, max(len(first), shape[0] * shape[1])):
         shuffled = rng.permuted(np.tile(second, (draws, 1)), axis=1)
@@ -143,10 +149,12 @@ def pairwise_information(codes: IntArray, permutations: int = 10_000, seed: int 
     count, rng = codes.shape[1], np.random.default_rng(seed)
     bits, normalised, p, q = tables = np.full((4, count, count), np.nan)
     for i, j in combinations_with_replacement(range(count), 2):
-        if (both := (codes[:, i] >= 0) & (codes[:, j] >= 0)).any():
-            found = mutual_information(codes[both, i], codes[both, j], permutations * (i != j), rng)
-            tables[:3, i, j] = tables[:3, j, i] = found
+        both = (codes[:, i] >= 0) & (codes[:, j] >= 0)
+        if both.any():
+            draws = 0 if i == j else permutations
+            tables[:3, i, j] = tables[:3, j, i] = mutual_information(codes[both, i], codes[both, j], draws, rng)
     np.fill_diagonal(p, np.nan)
-    if (tested := np.triu(~np.isnan(p))).any():
+    tested = np.triu(~np.isnan(p))
+    if tested.any():
         q[tested] = q.T[tested] = false_discovery_control(p[tested])
     return PairwiseInformation(bits, normalised, p, q)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .bootstrap import default_weights, ratio
+from .classification import doubled_ranks
 
 # %% ../../nbs/metrics/03_concepts.ipynb #81c3ce66
 def top_concepts(ranking: Tensor, scores: Tensor, k: int = 10) -> Tensor:
@@ -59,36 +60,30 @@ def concept_accuracies(presence: Tensor, truth: Tensor, *, weights: Tensor | Non
     return (concept_recalls(presence, truth, weights=weights) + denied) / 2
 
 
-def exception_accuracy(presence: Tensor, truth: Tensor, usual: Tensor, *, weights: Tensor | None = None) -> Tensor:
-    "The share of right answers where `truth` differs from what is `usual` for the class, all (photos, concepts)."
-    exceptions = truth + usual == 1
+def exception_accuracy(presence: Tensor, truth: Tensor, class_rows: Tensor, *, weights: Tensor | None = None) -> Tensor:
+    "The share of right answers where `truth` differs from the class's row of the table, all (photos, concepts)."
+    exceptions = truth + class_rows == 1
     return ratio((exceptions & ((presence > 0.5) == truth)).sum(dim=1), exceptions.sum(dim=1), weights=weights)
 
 # %% ../../nbs/metrics/03_concepts.ipynb #71bc3897
 def within_class_pairs(scores: Tensor, truth: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     "Each photo's hits and tries, (photos,), whose ratio is that AUROC. `scores` and `truth` are (photos, concepts)."
     wins, pairs = torch.zeros(2, len(classes), dtype=torch.float64)
-    for rows in (classes == each for each in classes.unique()):
+    for rows in (classes == index for index in classes.unique()):
         answers = truth[rows].T
         for answer, sign in ((1, 1), (0, -1)):
-            values, own, others = (
-                (sign * scores[rows]).T.contiguous(),
-                answers == answer,
-                answers == 1 - answer,
-            )
-            ranked = values.where(others, torch.inf).sort(dim=1).values.contiguous()
-            below = sum(torch.searchsorted(ranked, values, right=ties) for ties in (False, True)) / 2
-            wins[rows] += (below * own).double().sum(dim=0)
-            pairs[rows] += (others.sum(dim=1, keepdim=True) * own).sum(dim=0)
+            values = (sign * scores[rows]).T.contiguous()
+            agreeing, opposed = answers == answer, answers == 1 - answer
+            below = doubled_ranks(values.where(opposed, torch.inf).sort(dim=1).values.contiguous(), values) / 2
+            wins[rows] += (below * agreeing).double().sum(dim=0)
+            pairs[rows] += (opposed.sum(dim=1, keepdim=True) * agreeing).sum(dim=0)
     return 2 * wins - pairs * wins.sum() / pairs.sum().clamp_min(1), pairs
 
 # %% ../../nbs/metrics/03_concepts.ipynb #f87d3821
 def cohen_kappa(answered: Tensor, labels: Tensor, *, weights: Tensor | None = None) -> Tensor:
     "Of two sets of answers (photos, concepts), over the pairs where neither is NaN."
     both = ~(answered + labels).isnan()
-    sums = torch.stack(
-        [(each & both).sum(dim=1) for each in (both, answered == labels, answered == 1, labels == 1)], dim=1
-    )
-    count, agreed, own, other = (default_weights(answered, weights) @ sums.double()).unbind(dim=-1)
-    blind = (own * other + (count - own) * (count - other)) / count
+    events = torch.stack([both, answered == labels, answered == 1, labels == 1], dim=2) & both[..., None]
+    count, agreed, yeses, true_yeses = (default_weights(answered, weights) @ events.sum(dim=1).double()).unbind(dim=-1)
+    blind = (yeses * true_yeses + (count - yeses) * (count - true_yeses)) / count
     return (agreed - blind) / (count - blind)

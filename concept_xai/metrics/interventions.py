@@ -51,7 +51,7 @@ def typical_scores(scores: Tensor, truth: Tensor) -> Tensor:
     "The median score without and with each concept, (2, concepts), from `scores` and `truth` (photos, concepts)."
     return torch.stack([scores.where(truth == answer, torch.nan).nanquantile(0.5, dim=0) for answer in (0, 1)])
 
-# %% ../../nbs/metrics/06_interventions.ipynb #1538d78a
+
 def corrections(scores: Tensor, truth: Tensor, typical: Tensor) -> Tensor:
     "What correcting adds to each of `scores`, (photos, concepts)."
     return (typical[1].where(truth == 1, typical[0]) - scores).where(~truth.isnan(), 0).nan_to_num()

@@ -14,6 +14,7 @@ from torch import Tensor
 from ..data.geometry import Cells, grid_shape, upsample
 from ..data.marks import cells_at
 from .bootstrap import ratio
+from .classification import doubled_ranks
 
 # %% ../../nbs/metrics/05_maps.ipynb #acb5e7eb
 def is_flat(maps: Tensor) -> Tensor:
@@ -61,15 +62,13 @@ def top_patch_hits(maps: Tensor, positive: Tensor) -> Tensor:
 
 # %% ../../nbs/metrics/05_maps.ipynb #670b1310
 def _share_below(values: Tensor, others: Tensor) -> Tensor:
-    ordered = torch.from_numpy(np.sort(others.numpy()))
-    return sum(torch.searchsorted(ordered, values, right=r).double() for r in (False, True)) / torch.tensor(
-        2 * len(ordered)
-    )
+    return doubled_ranks(torch.from_numpy(np.sort(others.numpy())), values).double() / (2 * len(others))
 
 
 def delong_placements(maps: Tensor, positive: Tensor) -> Tensor:
     "From one concept's (photos, patches), the sum and the count of the positives and of the negatives, (photos, 4)."
-    yes, no, placed = maps[positive], maps[~positive], torch.zeros(maps.shape, dtype=torch.float64)
+    yes, no = maps[positive], maps[~positive]
+    placed = torch.zeros(maps.shape, dtype=torch.float64)
     if len(yes) and len(no):
         placed[positive], placed[~positive] = _share_below(yes, no), 1 - _share_below(no, yes)
     return torch.stack([part.sum(dim=1) for kind in (positive, ~positive) for part in (placed * kind, kind)], dim=1)

@@ -36,14 +36,14 @@ from concept_xai.training.planning import plan_fit
 from concept_xai.utils.console import log
 
 TWENTY = ("clicks-20.csv", "clicks-20b.csv", "clicks-20c.csv")
-VERSION_2: dict[str, object] = {"colour_scale": 0, "absent_slope": 1, "head_l1": 0, "mixup_weight": 0}
-VERSION_2 |= {"concept_weight": 5, "sharpness": 2, "part_dropout": 0.3}
+PLAIN: dict[str, object] = {"colour_scale": 0, "absent_slope": 1, "head_l1": 0, "mixup_weight": 0}
+PLAIN |= {"concept_weight": 5, "sharpness": 2, "part_dropout": 0.3}
 ROWS: dict[str, tuple[tuple[str, ...], dict[str, object]]] = {
     "default": (TWENTY, {}),
     "preset local": (TWENTY, {"preset": "local"}),
     "no gates": (TWENTY, {"sight_weight": 0}),
     "no rectifier": (TWENTY, {"absent_slope": 1, "head_l1": 0}),
-    "version 2": (TWENTY, VERSION_2),
+    "plain reading": (TWENTY, PLAIN),
     "default, 5 clicked": (("clicks-5.csv",), {}),
 }
 
@@ -57,7 +57,8 @@ def fitted(data: Dataset, options: dict[str, object]) -> Model[Any]:
 
 def remembering(backbone: Backbone) -> Callable[[Tensor], Features]:
     """The network of `backbone`, which all models share, run only once on each edited view."""
-    forward, known = backbone.read, dict[bytes, tuple[Tensor, Tensor]]()
+    forward = backbone.read
+    known: dict[bytes, tuple[Tensor, Tensor]] = {}
 
     def read(pixels: Tensor) -> Features:
         keys = [hashlib.sha256(view.contiguous().numpy()).digest() for view in pixels]
@@ -72,29 +73,28 @@ def spreads(
     model: Model[Any], eval_set: EvalSet, labels: Tensor, read: Callable[[Tensor], Features], sample: int
 ) -> dict[str, Tensor]:
     """Each figure and then its bootstrap draws. All models get the same draws, so their differences are paired."""
-    photos, everyone = eval_set.photos, Bootstrap(eval_set.groups)
+    photos = eval_set.photos
+    everyone = Bootstrap(eval_set.groups)
     explanations = list(explain_samples(model, photos, cached_features(model.backbone, photos)))
     outcomes = score_explanations(explanations, photos, eval_set.data).outcomes
     right, hits, tries = (torch.tensor(outcomes[name]) for name in ("right", "hits", "tries"))
-    found = {"accuracy": Statistic(ratio, right), "pointing": Statistic(ratio, hits, tries)}
-    scores, present = (
-        torch.cat([some.scores for some in explanations]),
-        torch.cat([*map(present_concepts, explanations)]),
-    )
-    evidence = torch.cat([some.contributions() for some in explanations]).relu()
+    statistics = {"accuracy": Statistic(ratio, right), "pointing": Statistic(ratio, hits, tries)}
+    scores = torch.cat([batch.scores for batch in explanations])
+    present = torch.cat([*map(present_concepts, explanations)])
+    evidence = torch.cat([batch.contributions() for batch in explanations]).relu()
     top = top_five(evidence)
-    found["absences"] = Statistic(ratio, (top & ~present).sum(dim=1), top.sum(dim=1))
-    found["evidence"] = Statistic(
+    statistics["absences"] = Statistic(ratio, (top & ~present).sum(dim=1), top.sum(dim=1))
+    statistics["evidence"] = Statistic(
         ratio, (evidence * top).sum(dim=1) / evidence.sum(dim=1).clamp_min(1e-30), top.any(dim=1)
     )
     reasons = top_five(evidence * present) & ~labels.isnan()
-    found["true reasons"] = Statistic(ratio, (reasons & (labels == 1)).sum(dim=1), reasons.sum(dim=1))
-    found["within a class"] = Statistic(ratio, *within_class_pairs(scores, labels, eval_set.classes))
-    figures = {name: 100 * everyone.resample(statistic) for name, statistic in found.items()}
+    statistics["true reasons"] = Statistic(ratio, (reasons & (labels == 1)).sum(dim=1), reasons.sum(dim=1))
+    statistics["within a class"] = Statistic(ratio, *within_class_pairs(scores, labels, eval_set.classes))
+    figures = {name: 100 * everyone.resample(statistic) for name, statistic in statistics.items()}
 
     model.backbone.read = read  # type: ignore[method-assign, assignment]
     editor = ImageEditor(
-        model, eval_set, torch.cat([some.presence for some in explanations]), sample, square=48, seed=0
+        model, eval_set, torch.cat([batch.presence for batch in explanations]), sample, square=48, seed=0
     )
     measures = {"blacked out": next(check_deletion(editor))}
     more = replace(editor, sample=4 * sample)  # these take fewer passes, and each photo says less
@@ -115,7 +115,9 @@ def main() -> None:
     parser.add_argument("--sample", type=int, default=100, help="test photos whose parts are hidden")
     arguments = parser.parse_args()
     log.setLevel(logging.ERROR)
-    folder, read, means, rows = arguments.folder, None, {}, {}
+    folder = arguments.folder
+    read = None
+    means, rows = {}, {}
     photos, concepts = folder / "CUB_200_2011", folder / "concepts.csv"
     clicked = {
         file: cx.load_data(photos, concepts=concepts, clicks=folder / file) for file in (*TWENTY, "clicks-5.csv")
@@ -127,7 +129,8 @@ def main() -> None:
         for file in files:
             model = fitted(clicked[file], options)
             read = read or remembering(model.backbone)
-            fits.append(spreads(model, eval_set := make_eval_set(model, clicked[file]), labels, read, arguments.sample))
+            eval_set = make_eval_set(model, clicked[file])
+            fits.append(spreads(model, eval_set, labels, read, arguments.sample))
             print(name, file, {figure: round(spread[0].item(), 3) for figure, spread in fits[-1].items()}, flush=True)
         means[name] = {figure: torch.stack([fit[figure] for fit in fits]).mean(dim=0) for figure in fits[0]}
         rows[name] = {

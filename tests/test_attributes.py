@@ -97,6 +97,12 @@ def test_labels_alone_need_no_teacher(cells, teacher, options, chosen):
     assert (plan.method, plan.teacher) == ("focused", chosen)
 
 
+@pytest.mark.parametrize("option", ["place_weight", "sight_weight"])
+def test_a_weight_does_not_bring_in_a_teacher(cells, option):
+    with pytest.raises(cx.InputError, match="need a teacher"):
+        cx.fit(cells, backbone="tiny-birds", options={option: 1})
+
+
 def test_one_value_of_each_attribute_is_present_and_the_sums_hold(explained):
     for attribute in set(explained.attributes):
         own = columns(explained, attribute)

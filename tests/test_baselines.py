@@ -95,6 +95,21 @@ def test_a_method_that_is_defined_frozen_refuses_to_fine_tune(method, small):
         quick(small, method, finetune=True)
 
 
+def test_only_its_option_or_fine_tuning_changes_the_black_boxs_solver(small, caplog):
+    def fit(**settings):
+        caplog.clear()
+        return cx.fit(small, "black-box", backbone="tiny-birds", **settings)
+
+    plain = fit()
+    assert plain.options.solver == "logistic" and "ignores" not in caplog.text
+    assert fit(options={"solver": "logistic"}).options == plain.options and "ignores" not in caplog.text
+    assert torch.equal(fit(epochs=5, options={"patience": 2}).head.weight, plain.head.weight)
+    assert "ignores epochs, patience" in caplog.text
+    assert len(fit(epochs=2, options={"solver": "loop"}).provenance.history) == 2 and "ignores" not in caplog.text
+    with pytest.raises(cx.InputError, match="cannot train the backbone"):
+        fit(finetune=True, options={"solver": "logistic"})
+
+
 @given(st.integers(0, 999))
 def test_cos_cubed_against_scipy(seed):
     first, second = np.random.default_rng(seed).normal(3, 0.01, (2, 30, 4))
@@ -105,7 +120,8 @@ def test_cos_cubed_against_scipy(seed):
 @pytest.mark.parametrize("method", ["lf-cbm", "vlg-cbm", "pcbm", "labo"])
 def test_a_concept_that_no_photo_has_is_dropped_by_name(method, small, capsys, tmp_path):
     data = replace(small, concepts=(replace(small.concepts[0], classes=()), *small.concepts[1:]))
-    (model := quick(data, method)).save(tmp_path / "run")
+    model = quick(data, method)
+    model.save(tmp_path / "run")
     explanation = model.explain([sample.path for sample in data.samples[:3]])
     assert not explanation.weights[:, 0].any() and explanation.scores.isfinite().all()
     named = {name for line in re.findall("Dropped .*: (.*)\\.", capsys.readouterr().out) for name in line.split(", ")}

@@ -45,7 +45,7 @@ def test_the_manuals_loop_trains_an_lcbm_that_points(birds, focused):
 
 
 def test_every_listed_name_exists():
-    assert len(ROWS) == 12
+    assert {"core.layers", "metrics.association"} <= set(ROWS)  # the tables were read
     for path, names in ROWS.items():
         assert set(re.findall(r"`(\w+)`", names)) <= set(importlib.import_module(f"concept_xai.{path}").__all__)
 

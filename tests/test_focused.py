@@ -10,9 +10,8 @@ from PIL import Image, ImageDraw
 from torch import nn
 
 import concept_xai as cx
+from concept_xai.data.dataset import Mark
 from concept_xai.data.tables import write_table
-from concept_xai.methods.focused import FocusedOptions
-from concept_xai.teachers.base import PartTeacher
 from concept_xai.views.summaries import concept_label
 
 STORED = Path(__file__).parent / "stored"
@@ -29,7 +28,8 @@ def write_leaves(folder):
             draw.ellipse((2, 10, 94, 86), (rng.randint(30, 70), rng.randint(110, 170), 60))
             for left in (20, 58) if colour else ():
                 draw.circle(spot := (left + rng.uniform(0, 18), rng.uniform(32, 64)), 7, colour)
-                clicks += [(f"{name}/{number}.png", "spot", *spot)] * (number < 4)
+                if number < 4:
+                    clicks.append((f"{name}/{number}.png", "spot", *spot))
             leaf.save(folder / "leaves" / name / f"{number}.png")
     write_table(folder / "clicks.csv", ["image", "part", "x", "y"], clicks)
     (folder / "concepts.csv").write_text("class,concept,part\nrust,red spot,spot\nmildew,yellow spot,spot\n")
@@ -58,12 +58,15 @@ def test_a_healthy_leaf_gives_no_evidence_and_no_peak(tmp_path):
     assert one.classes[one.intervene({"red spot": True}).predictions[0]] == "rust"
 
 
-def test_a_teacher_that_points_at_random_does_not_shut_the_gates(small, monkeypatch):
-    def anywhere(self, samples):
-        return (9 * torch.randn(len(samples), 144, 5)).softmax(dim=1) @ self.part_concepts
+def test_a_teacher_that_points_at_random_does_not_shut_the_gates(small):
+    rng = random.Random(0)
+    parts = sorted({concept.part for concept in small.concepts})
 
-    monkeypatch.setattr(PartTeacher, "places", anywhere)
-    found = fit(small, epochs=10).explain([photo.path for photo in small.split("train")])
+    def anywhere():
+        return tuple(Mark(part, point=(rng.uniform(30, 210), rng.uniform(6, 186))) for part in parts)
+
+    data = replace(small, samples=tuple(replace(photo, marks=anywhere()) for photo in small.samples))
+    found = fit(data, epochs=10).explain([photo.path for photo in small.split("train")])
     assert found.attention.sum(dim=(2, 3)).mean() > 0.9
 
 
@@ -78,19 +81,34 @@ def test_concepts_share_the_map_of_their_part_and_one_without_a_part_is_never_hi
     assert gates[loose].tolist() == pytest.approx([1] * 6, abs=1e-4) and gates[~loose].min() == 0
 
 
-def test_a_gate_asks_for_the_part_and_not_for_the_concept_even_with_a_map_for_each(birds):
-    model = cx.fit(birds, backbone="tiny-birds", epochs=6, options={"validation": 0, "share_maps": False})
+def test_a_gate_asks_for_the_part_and_not_for_the_concept(focused, birds):
     photos = birds.split("test")[::5]
-    gates = model.explain([photo.path for photo in photos]).attention.sum(dim=(2, 3))
+    gates = focused.explain([photo.path for photo in photos]).attention.sum(dim=(2, 3))
     assert gates[birds.truth(photos) == 0].mean() > 0.9
 
 
-def test_a_run_of_the_first_version_keeps_its_design_when_it_is_saved_again(tmp_path):
-    old = cx.load(STORED / "format-1/focused")
-    assert {name: getattr(old.options, name) for name in FocusedOptions.FORMERLY} == FocusedOptions.FORMERLY
-    old.save(tmp_path / "again")
-    before, after = (model.explain(STORED / "bird.png") for model in (old, cx.load(tmp_path / "again")))
-    assert before.records() == after.records() and torch.allclose(before.presence, before.scores.sigmoid())
+def test_a_run_of_the_first_version_has_a_map_for_each_concept_and_no_gates():
+    found = cx.load(STORED / "format-1/focused").explain(STORED / "bird.png")
+    assert len(found.attention[0].unique(dim=0)) == len(found.concepts)
+    assert torch.allclose(found.presence, found.scores.sigmoid())
+
+
+def test_parts_findings_and_attributes_in_one_model(small, tmp_path):
+    def of_its_kind(concept):
+        if concept.part == "tail":
+            return replace(concept, finding=True)
+        return replace(concept, attribute="crown") if concept.name in ("red crown", "blue crown") else concept
+
+    model = fit(replace(small, concepts=tuple(map(of_its_kind, small.concepts))), epochs=3)
+    assert {"class", "concept", "place", "sight", "finding", "attribute"} <= set(model.provenance.history[-1])
+    found = model.explain([photo.path for photo in small.samples[:4]])
+    values = [attribute is not None for attribute in found.attributes]
+    gates = found.attention[:, values].sum(dim=(2, 3))
+    assert torch.allclose(found.presence[:, values].sum(dim=1), gates[:, 0], atol=1e-5)
+    assert torch.allclose(found.presence[:, found.findings], found.scores[:, found.findings].sigmoid())
+    assert torch.allclose(found.bias + found.scores @ found.weights.T, found.logits, atol=1e-4)
+    model.save(tmp_path / "run")
+    assert cx.load(tmp_path / "run").explain(found.photos).records() == found.records()
 
 
 def test_dropping_parts_in_training_does_not_leave_the_model_unsure_of_whole_photos(birds):

@@ -1,12 +1,14 @@
 """The focused model's reasons are present, few, and read from their part."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from transformers import ViTConfig, ViTModel
 
 import concept_xai as cx
@@ -14,6 +16,7 @@ from concept_xai.backbones import features
 from concept_xai.backbones.colours import colour_histograms
 from concept_xai.core.model import explain_samples
 from concept_xai.core.reasons import present_concepts, top_five
+from concept_xai.data.images import open_photo
 from concept_xai.views.summaries import concept_label, prediction_summary
 
 
@@ -41,10 +44,9 @@ def test_with_the_context_taken_out_the_sums_stay_exact(small):
     network = ViTModel(ViTConfig(**sizes, image_size=48, patch_size=8), add_pooling_layer=False)
     model = cx.fit(small, backbone=network, image_size=48, epochs=3, options={"validation": 0, "preset": "local"})
     found = model.explain([photo.path for photo in small.samples[:4]])
-    read = model._attend(model.backbone(model.backbone.view.pixels(map(features.open_sample, small.samples[:4]))))
-    torch.testing.assert_close(
-        found.maps.sum(dim=(2, 3)), read.gate * model._scores(read.concept_logits), atol=1e-4, rtol=0
-    )
+    attended = model.attend(model.backbone(model.backbone.view.pixels(map(open_photo, found.photos))))
+    pooled_first = attended.gate * model.part_reader.scores(model, attended.concept_logits)  # as in training
+    torch.testing.assert_close(found.maps.sum(dim=(2, 3)), pooled_first, atol=1e-4, rtol=0)
     assert model.focus.context > 0 and model.colour.weight.any()
 
 
@@ -54,12 +56,11 @@ def test_colours_are_those_of_the_photo_whether_cached_or_not_and_cost_no_second
 ):
     monkeypatch.setenv("CONCEPT_XAI_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("CONCEPT_XAI_CACHE_LIMIT", limit)
-    photos, opened, open_sample = small.samples[:5], [], features.open_sample
-    monkeypatch.setattr(
-        features, "open_sample", lambda sample, side: opened.append(sample) or open_sample(sample, side)
-    )
+    photos = small.samples[:5]
+    opened = Mock(wraps=Image.open)
+    monkeypatch.setattr(Image, "open", opened)
     (cached,) = explain_samples(focused, photos, features.cached_features(focused.backbone, photos))
-    assert len(opened) == len(photos)
+    assert opened.call_count == len(photos)
     torch.testing.assert_close(cached.scores, focused.explain([p.path for p in photos]).scores, atol=0.02, rtol=0)
 
 

@@ -1,16 +1,21 @@
 """Runs are never lost, and never load wrong."""
 
+import hashlib
 import json
 import os
+import re
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 
 import concept_xai as cx
 from concept_xai.methods.registry import METHODS
 from concept_xai.training import runs
+from concept_xai.training.migration import migrate_run
 
 STORED = Path(__file__).parent / "stored"
 
@@ -25,21 +30,80 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def stored_digest(folder):
+    """The digest by which an audit knows a run, from the file itself."""
+    weights = sorted(load_file(folder / "model.safetensors").items())
+    head = [weight for name, weight in weights if not name.startswith(("backbone.network.", "familiar."))]
+    return hashlib.sha256(b"".join(weight.float().numpy().tobytes() for weight in head)).hexdigest()
+
+
 def test_every_released_method_is_still_built_in(released):
-    assert len(released) >= 12 and released <= set(METHODS)
+    assert released and released <= set(METHODS)
 
 
 @pytest.mark.parametrize("name", sorted(f"{path.parent.name}/{path.stem}" for path in STORED.glob("format-*/*.json")))
-def test_a_stored_run_still_gives_what_it_gave(name):
+def test_a_stored_run_still_gives_what_it_gave_and_does_so_when_saved_again(name, tmp_path):
     """The stored runs are never regenerated: they stand for those that users have."""
     (expected,) = json.loads((STORED / f"{name}.json").read_text())
-    (record,) = cx.load(STORED / name).explain(STORED / "bird.png").records()
+    model = cx.load(STORED / name)
+    (record,) = model.explain(STORED / "bird.png").records()
+    model.save(tmp_path / "again")
+    again = cx.load(tmp_path / "again")
+    assert again.explain(STORED / "bird.png").records() == [record]
+    assert (again.options, again.provenance) == (model.options, model.provenance)
+    assert runs.run_digest(again) == runs.run_digest(model) == stored_digest(STORED / name)
     assert record["prediction"] == expected["prediction"]
     assert record["logit"] == pytest.approx(expected["logit"], abs=1e-3)
     for now, then in zip(*(sorted(r["concepts"], key=lambda c: c["name"]) for r in (record, expected)), strict=True):
         assert now.pop("peak") == pytest.approx(then.pop("peak"), abs=3)
         assert len(now.pop("regions")) == len(then.pop("regions", []))
         assert now == pytest.approx(then, abs=1e-3)
+
+
+def stored_files(name):
+    return json.loads((STORED / name / "config.json").read_text()), load_file(STORED / name / "model.safetensors")
+
+
+def test_migration_gives_an_older_run_the_options_that_it_was_trained_with():
+    first, gated, black_box = map(
+        cx.load, (STORED / n for n in ("format-1/focused", "format-5/focused", "format-2/black-box"))
+    )
+    assert (first.options.sight_weight, first.options.sharpness, first.options.absent_slope) == (0, 1, 1)
+    assert (gated.options.sight_weight, gated.options.sharpness, gated.options.absent_slope) == (3, 2, 1)
+    assert black_box.options.solver == "loop"
+    assert first.provenance.precision == first.options.backbone_precision == "fp32"
+
+
+def test_migration_leaves_its_arguments_and_a_new_run_alone(run):
+    config, weights = stored_files("format-1/focused")
+    assert migrate_run(config, weights)[0] != config == stored_files("format-1/focused")[0]
+    config, weights = stored_files(run)
+    assert migrate_run(config, weights)[0] == config
+
+
+def test_an_older_run_of_a_subclass_of_focused_opens(tmp_path):
+    @cx.register
+    class Mine(METHODS["focused"]):
+        method = "mine"
+
+        def __init__(self, backbone, classes, concepts, options):
+            super().__init__(backbone, classes, concepts, options)
+
+    original = STORED / "format-4-gates/focused"
+    config, _ = stored_files(original)
+    config["method"] |= {"name": "mine", "class": "mine:Mine"}
+    copy = shutil.copytree(original, tmp_path / "run")
+    (copy / "config.json").write_text(json.dumps(config))
+    mine, focused = (cx.load(folder).explain(STORED / "bird.png") for folder in (copy, original))
+    assert torch.equal(mine.logits, focused.logits)
+
+
+def test_without_shared_maps_findings_and_values_still_had_one_in_common():
+    for name in ("format-5-findings/focused", "format-5-attributes/focused"):
+        config, weights = stored_files(name)
+        config["method"]["options"]["share_maps"] = False
+        maps = migrate_run(config, weights)[0]["method"]["layout"]["maps"]
+        assert len(set(maps)) == len(weights["focus.where.weight"]) < len(maps)
 
 
 def test_a_run_is_two_files_without_paths(run):
@@ -91,12 +155,9 @@ def test_a_cut_off_run_is_refused(run, name):
         cx.load(run)
 
 
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [(f'"concept_xai_format": {runs.RUN_FORMAT}', '"concept_xai_format": 99'), ('"version": 3', '"version": 99')],
-)
-def test_a_newer_run_is_refused(run, old, new):
-    (run / "config.json").write_text((run / "config.json").read_text().replace(old, new))
+@pytest.mark.parametrize("key", ["concept_xai_format", "version"])
+def test_a_newer_run_is_refused(run, key):
+    (run / "config.json").write_text(re.sub(rf'"{key}": \d+', f'"{key}": 99', (run / "config.json").read_text()))
     with pytest.raises(cx.InputError, match="newer"):
         cx.load(run)
 

@@ -63,23 +63,27 @@ class ConceptModel(Model[_Options]):
 
     def fit_head(self, train_data: TrainingData, scores: Tensor, **penalties: float) -> None:
         "Make the head the sparse one for the training photos' `scores` (photos, concepts)."
-        classes, sample_weight = (
-            train_data.dataset.class_indices(train_data.training),
-            train_data.sample_weight(train_data.training),
-        )
-        count = self.options.concepts_per_class
+        photos = train_data.training
         head = fit_sparse_head(
-            scores, classes, len(self.classes), **penalties, per_class=count, sample_weight=sample_weight
+            scores,
+            train_data.dataset.class_indices(photos),
+            len(self.classes),
+            per_class=self.options.concepts_per_class,
+            sample_weight=train_data.sample_weight(photos),
+            **penalties,
         )
         self.head.load_state_dict(head._asdict())
 
     def drop_concepts(self, dropped: Tensor, reason: str) -> None:
         "Take the `dropped` concepts (concepts,) out of `kept`, name them to the user and mark them as switched off."
         kept = self.get_buffer("kept")
-        if names := list(compress(self.concepts, (kept & dropped.to(kept.device)).tolist())):
-            more = " The run's config.json marks them all as switched_off." * (len(names) > 20)
-            log.info(f"Dropped {len(names)} of {len(kept)} concepts, as {reason}: {join_names(names, 20)}.{more}")
-        kept &= ~dropped.to(kept.device)
+        dropped = dropped.to(kept.device)
+        if names := list(compress(self.concepts, (kept & dropped).tolist())):
+            note = f"Dropped {len(names)} of {len(kept)} concepts, as {reason}: {join_names(names, 20)}."
+            if len(names) > 20:
+                note += " The run's config.json marks them all as switched_off."
+            log.info(note)
+        kept &= ~dropped
         flags = zip(self.vocabulary, kept.tolist(), strict=True)
         self.vocabulary = tuple(replace(concept, switched_off=not stays) for concept, stays in flags)
 
@@ -87,12 +91,16 @@ class ConceptModel(Model[_Options]):
         self.head.load_state_dict({"weight": weights, "bias": bias})
 
     def compute_output(self, features: Features) -> ModelOutput:
-        found = self.read(features)
-        scores, placed = found.scores, found.maps.shape[1] > 1
-        logits, has_map = self.head(scores), torch.full_like(found.offset, placed, dtype=torch.bool)
-        maps = (found.maps, found.attention) if placed else (torch.zeros_like(found.maps),) * 2
-        shared = self.head.bias, self.head.weight, found.offset, has_map
-        return ModelOutput(logits, torch.zeros_like(logits), scores, scores.sigmoid(), *maps, *shared)
+        concept_maps = self.read(features)
+        maps, offset, attention = concept_maps
+        scores = concept_maps.scores
+        logits = self.head(scores)
+        placed = maps.shape[1] > 1
+        if not placed:
+            maps = attention = torch.zeros_like(maps)
+        has_map = torch.full_like(offset, placed, dtype=torch.bool)
+        constants = self.head.bias, self.head.weight, offset, has_map
+        return ModelOutput(logits, torch.zeros_like(logits), scores, scores.sigmoid(), maps, attention, *constants)
 
 # %% ../../nbs/core/08_bottleneck.ipynb #d465bf65
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ CLASSES = {
     "focused": "focused:Focused",
     "lcbm": "lcbm:LCBM",
     "bi-ice": "bi_ice:BiICE",
-    "concept-transformer": "concept_transformer:ConceptTransformer",
+    "concept-transformer": "bi_ice:ConceptTransformer",
     "cbm": "cbm:CBM",
     "lf-cbm": "lf_cbm:LabelFreeCBM",
     "labo": "labo:LaBo",

@@ -18,17 +18,29 @@ from ..data.tables import normalise_name
 from ..utils.errors import InputError
 
 # %% ../../nbs/methods/08_bi_ice_options.ipynb #6b51221c
+_AS_PUBLISHED = {
+    "weight_decay": 1e-3,
+    "backbone_weight_decay": 1e-3,
+    "schedule": "warm-up-cosine",
+    "watch": "loss",
+    "refit": False,
+    "spread": 0.0,
+    "standardise": False,
+    "width": 0,
+    "warm_start": False,
+    "anchor_weight": 0.0,
+}
+
+
 def _paper(
     batch_size: int, epochs: int, rate: float, explanation: float, sparsity: float, latent: int = 0
 ) -> dict[str, object]:
-    return {
-        **{"batch_size": batch_size, "epochs": epochs, "learning_rate": rate, "backbone_learning_rate": rate},
-        **{"explanation_weight": explanation, "sparsity_weight": sparsity},
-        **{"weight_decay": 1e-3, "backbone_weight_decay": 1e-3, "schedule": "warm-up-cosine"},
-        **{"patience": epochs, "watch": "loss", "refit": False, "spread": 0.0},
-        **{"standardise": False, "width": 0, "warm_start": False, "anchor_weight": 0.0},
-        **({"supervision": "none", "spatial_concepts": latent} if latent else {}),
-    }
+    preset = _AS_PUBLISHED | {"batch_size": batch_size, "epochs": epochs, "patience": epochs}
+    preset |= {"learning_rate": rate, "backbone_learning_rate": rate}
+    preset |= {"explanation_weight": explanation, "sparsity_weight": sparsity}
+    if latent:
+        preset |= {"supervision": "none", "spatial_concepts": latent}
+    return preset
 
 
 _PRESETS = {
@@ -68,13 +80,14 @@ class BiICEOptions(Options):
 
 # %% ../../nbs/methods/08_bi_ice_options.ipynb #12ba48ca
 def _named(data: Dataset, supervision: str, choice: TeacherChoice) -> list[Concept]:
-    if supervision == "none" or (
-        supervision == "auto" and (not data.concepts or (data.bundled_concepts and not choice.asked))
-    ):
+    unwanted = not data.concepts or (data.bundled_concepts and not choice.asked)
+    if supervision == "none" or (supervision == "auto" and unwanted):
         return []
-    concepts, known = require_concepts(data), data.known(data.split("train")).tolist()
+    concepts = require_concepts(data)
+    known = data.known(data.split("train")).tolist()
     by_text = choice.teacher in ("clip", "names")
-    placing = supervision != "global" and not (supervision == "auto" and by_text and not choice.asked and any(known))
+    labels_suffice = supervision == "auto" and by_text and not choice.asked and any(known)
+    placing = supervision != "global" and not labels_suffice
     if by_text and supervision == "spatial":
         return list(concepts)
     named = []
@@ -95,10 +108,11 @@ def _named(data: Dataset, supervision: str, choice: TeacherChoice) -> list[Conce
 def choose_concepts(data: Dataset, options: BiICEOptions, choice: TeacherChoice) -> tuple[Concept, ...]:
     "The model's concepts: the named ones in the data's order, and then those to discover."
     concepts = _named(data, options.supervision, choice)
-    usual, taken = 0 if concepts else 20, {normalise_name(concept.name) for concept in concepts}
+    default_count = 0 if concepts else 20
+    taken = {normalise_name(concept.name) for concept in concepts}
     for kind, count in (("spatial", options.spatial_concepts), ("global", options.global_concepts)):
-        names = (name for number in itertools.count(1) if (name := f"{kind} {number}") not in taken)
-        fresh = itertools.islice(names, usual if count < 0 else count)
+        names = (f"{kind} {number}" for number in itertools.count(1))
+        fresh = itertools.islice((name for name in names if name not in taken), default_count if count < 0 else count)
         concepts += [Concept(name, is_global=kind == "global", discovered=True) for name in fresh]
     if not concepts:
         raise InputError("The model would have no concept. Raise spatial_concepts or global_concepts.")

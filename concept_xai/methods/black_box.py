@@ -6,77 +6,90 @@
 __all__ = ['BlackBoxOptions', 'BlackBox']
 
 # %% ../../nbs/methods/11_black_box.ipynb #694cd0c5
-from collections.abc import Sequence, Set
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from typing import Self
 
 from torch import Tensor, nn
 
 from ..backbones.backbone import Backbone, Features
 from ..backbones.normalisation import Standardise
 from ..core.batches import Batch, TrainingData
-from ..core.logistic_head import fit_logistic_head
 from ..core.model import Model, ModelOutput, Requirements, TeacherChoice
 from ..core.options import Options, option
+from ..core.sparse_head import fit_logistic_head
 from ..data.dataset import Concept, Dataset
+from ..utils.errors import InputError
 
 # %% ../../nbs/methods/11_black_box.ipynb #1b729563
 @dataclass(frozen=True, kw_only=True)
 class BlackBoxOptions(Options):
     "The black box's settings."
 
-    FORMERLY: ClassVar = {"solver": "loop"}
-
     weight_decay: float = option(0.1)
-    solver: str = option("loop", among=("loop", "logistic"))
+    solver: str = option("logistic", among=("logistic", "loop"))
+
+    @classmethod
+    def parse(cls, given: Mapping[str, object], defaults: Mapping[str, object] | None = None) -> Self:
+        options = super().parse(given, defaults)
+        if options.solver == "logistic" and "epochs" not in given:  # only a loop needs more on a small data set
+            return replace(options, epochs=cls.epochs)
+        return options
 
 
-_LOOP_OPTIONS = {
-    "epochs",
-    "batch_size",
-    "learning_rate",
-    "weight_decay",
-    "optimiser",
-    "schedule",
-    "patience",
-    "finetune",
-}
+_LOOP_OPTIONS = ("epochs", "batch_size", "learning_rate", "weight_decay", "optimiser", "schedule", "patience")
 
 
 class BlackBox(Model[BlackBoxOptions]):
     "A linear classifier on the backbone's features, with no concepts."
 
-    method, options_type = "black-box", BlackBoxOptions
+    method = "black-box"
+    options_type = BlackBoxOptions
 
     def __init__(
         self, backbone: Backbone, classes: Sequence[str], concepts: Sequence[Concept], options: BlackBoxOptions
     ):
         super().__init__(backbone, classes, concepts, options)
-        self.standardise, self.head = Standardise(backbone.width), nn.Linear(backbone.width, len(classes))
+        self.standardise = Standardise(backbone.width)
+        self.head = nn.Linear(backbone.width, len(classes))
         nn.init.zeros_(self.head.weight)
 
     @classmethod
     def get_requirements(cls, data: Dataset, options: BlackBoxOptions, choice: TeacherChoice) -> Requirements:
-        return Requirements(concepts=())
+        changed = [name for name in _LOOP_OPTIONS if getattr(options, name) != getattr(BlackBoxOptions, name)]
+        if options.solver == "loop" or not changed:
+            return Requirements(concepts=())
+        warning = f"The black box's logistic regression ignores {', '.join(changed)}. For a loop, set solver=loop."
+        return Requirements(concepts=(), warnings=(warning,))
 
     @classmethod
     def default_options(cls, data: Dataset, choice: TeacherChoice, given: Set[str]) -> dict[str, object]:
-        return {} if given & _LOOP_OPTIONS or len(data.split("train")) > 20_000 else {"solver": "logistic"}
+        return {"solver": "loop"} if "finetune" in given or len(data.split("train")) > 20_000 else {}
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         return super().losses(batch) if self.options.solver == "loop" else {}
 
     def on_fit_start(self, train_data: TrainingData) -> None:
         if self.options.solver == "logistic":
-            tokens, photos = train_data.collect(lambda features: features.token), train_data.training
-            inputs = (self.standardise.fit([tokens]) if self.options.standardise else self.standardise)(tokens).cpu()
-            classes, weights = train_data.dataset.class_indices(photos), train_data.sample_weight(photos)
-            self.head.load_state_dict(fit_logistic_head(inputs, classes, len(self.classes), weights)._asdict())
+            self._fit_regression(train_data)
         elif self.options.standardise:
             self.standardise.fit([train_data.collect(lambda features: features.token, train_data.shuffled()[:1024])])
 
+    def _fit_regression(self, train_data: TrainingData) -> None:
+        if train_data.finetune:
+            raise InputError("A logistic regression cannot train the backbone. Leave out solver or --finetune.")
+        tokens = train_data.collect(lambda features: features.token)
+        if self.options.standardise:
+            self.standardise.fit([tokens])
+        classes = train_data.dataset.class_indices(train_data.training)
+        weights = train_data.sample_weight(train_data.training)
+        head = fit_logistic_head(self.standardise(tokens).cpu(), classes, len(self.classes), weights)
+        self.head.load_state_dict(head._asdict())
+
     def compute_output(self, features: Features) -> ModelOutput:
         residual = self.standardise(features.token) @ self.head.weight.T
-        none, bias = residual[:, :0], self.head.bias  # (batch, 0): no concepts
-        shared = bias, self.head.weight[:, :0], bias[:0], bias[:0].bool()
-        return ModelOutput(residual + bias, residual, none, none, none[:, None], none[:, None], *shared)
+        bias = self.head.bias
+        scores = residual[:, :0]  # (batch, 0): no concepts
+        maps = scores[:, None]
+        constants = bias, self.head.weight[:, :0], bias[:0], bias[:0].bool()
+        return ModelOutput(residual + bias, residual, scores, scores, maps, maps, *constants)

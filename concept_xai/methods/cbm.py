@@ -14,14 +14,7 @@ from ..backbones.backbone import Features
 from ..core.batches import Batch, TrainingData
 from ..core.bottleneck import PooledModel, PooledOptions
 from ..core.layers import concept_loss
-from concept_xai.core.model import (
-    ModelOutput,
-    Requirements,
-    TeacherChoice,
-    needs_pseudo_labels,
-    require_concepts,
-    true_keys,
-)
+from ..core.model import ModelOutput, Requirements, TeacherChoice, needs_pseudo_labels, require_concepts
 from ..core.options import option
 from ..data.dataset import Dataset
 
@@ -37,14 +30,21 @@ class CBMOptions(PooledOptions):
 class CBM(PooledModel[CBMOptions]):
     "The original concept bottleneck model (Koh and others, 2020), trained on concept labels."
 
-    method, options_type, tuned = "cbm", CBMOptions, ("learning_rate", "weight_decay")
+    method = "cbm"
+    options_type = CBMOptions
+    tuned = ("learning_rate", "weight_decay")
 
     @classmethod
     def get_requirements(cls, data: Dataset, options: CBMOptions, choice: TeacherChoice) -> Requirements:
         teacher = needs_pseudo_labels(data, choice)
-        departures = {"a sparse head": options.mode != "joint", "labels guessed by the teacher": teacher}
-        departures |= {"standardised features": options.standardise, "AdamW for SGD": True}
-        return Requirements(require_concepts(data), teacher, truth=True, departures=true_keys(departures))
+        departures = []
+        if options.mode != "joint":
+            departures.append("a sparse head")
+        if teacher:
+            departures.append("labels guessed by the teacher")
+        if options.standardise:
+            departures.append("standardised features")
+        return Requirements(require_concepts(data), teacher, truth=True, departures=(*departures, "AdamW for SGD"))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         scores = self.score(batch.features)
@@ -64,5 +64,5 @@ class CBM(PooledModel[CBMOptions]):
         output = super().compute_output(features)
         if self.options.mode != "independent":
             return output
-        presence, weights = output.presence, output.weights
-        return output._replace(logits=self.head(presence), evidence=presence[..., None], weights=weights[..., None])
+        evidence = output.presence[..., None]
+        return output._replace(logits=self.head(output.presence), evidence=evidence, weights=output.weights[..., None])

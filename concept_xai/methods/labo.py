@@ -18,7 +18,7 @@ from ..backbones.backbone import Backbone, Features
 from ..core.batches import Batch, TrainingData
 from ..core.bottleneck import ConceptOptions, TextModel
 from ..core.layers import ConceptMaps
-from ..core.model import Requirements, TeacherChoice, require_concepts, true_keys
+from ..core.model import Requirements, TeacherChoice, require_concepts
 from ..core.options import option
 from ..data.dataset import Concept, Dataset
 from ..utils.errors import InputError
@@ -33,10 +33,12 @@ def discriminability(means: Tensor) -> Tensor:
 
 def select_concepts(ranking: Tensor, similarity: Tensor, count: int) -> Tensor:
     "Marks `count` candidates, greedily, for `ranking` (candidates,) and `similarity` (candidates, candidates)."
-    chosen, covered = torch.zeros_like(ranking, dtype=torch.bool), torch.full_like(ranking, -torch.inf)
+    chosen = torch.zeros_like(ranking, dtype=torch.bool)
+    covered = torch.full_like(ranking, -torch.inf)
     for _ in range(min(count, len(ranking))):
         best = (ranking + torch.maximum(covered, similarity).sum(dim=1)).masked_fill(chosen, -torch.inf).argmax()
-        chosen[best], covered = True, torch.maximum(covered, similarity[best])
+        chosen[best] = True
+        covered = torch.maximum(covered, similarity[best])
     return chosen
 
 # %% ../../nbs/methods/15_labo.ipynb #ff2b95ef
@@ -67,7 +69,9 @@ class LaBoOptions(ConceptOptions):
 class LaBo(TextModel[LaBoOptions]):
     "LaBo (Yang and others, 2023): CLIP's own scores as the bottleneck, under a softmax head."
 
-    method, options_type, tuned = "labo", LaBoOptions, ("learning_rate", "discrimination")
+    method = "labo"
+    options_type = LaBoOptions
+    tuned = ("learning_rate", "discrimination")
 
     def __init__(self, backbone: Backbone, classes: Sequence[str], concepts: Sequence[Concept], options: LaBoOptions):
         super().__init__(backbone, classes, concepts, options)
@@ -77,13 +81,15 @@ class LaBo(TextModel[LaBoOptions]):
     def get_requirements(cls, data: Dataset, options: LaBoOptions, choice: TeacherChoice) -> Requirements:
         if all(concept.classes is None for concept in require_concepts(data)):
             raise InputError("labo needs to know which class proposed each concept. Add a class column to --concepts.")
-        departures = {
-            "no choice of concepts": not options.chosen,
-            "cosines for dot products": options.normalise,
-            "a shorter schedule": options.epochs < 1000,
-        }
+        departures = []
+        if not options.chosen:
+            departures.append("no choice of concepts")
+        if options.normalise:
+            departures.append("cosines for dot products")
+        if options.epochs < 1000:
+            departures.append("a shorter schedule")
         return Requirements(
-            data.concepts, clip="backbone", taught_by="class-concept table", departures=true_keys(departures)
+            data.concepts, clip="backbone", taught_by="class-concept table", departures=tuple(departures)
         )
 
     def read(self, features: Features) -> ConceptMaps:
@@ -91,14 +97,18 @@ class LaBo(TextModel[LaBoOptions]):
 
     def on_fit_start(self, train_data: TrainingData) -> None:
         super().on_fit_start(train_data)
-        proposed, options = train_data.dataset.class_table == 1, self.options
+        options = self.options
+        proposed = train_data.dataset.class_table == 1
         if options.chosen:
             scores = train_data.collect(lambda features: self.read(features).scores).cpu()
             members = F.one_hot(train_data.dataset.class_indices(train_data.training), len(self.classes)).to(scores)
             ranking = options.discrimination * discriminability(scores.T @ F.normalize(members, p=1, dim=0))
             for row in proposed:
-                texts = F.normalize(self.texts.cpu()[own := row.clone()])
-                row[own] = select_concepts(ranking[own], options.coverage * texts @ texts.T, options.chosen)
+                candidates = row.clone()
+                texts = F.normalize(self.texts.cpu()[candidates])
+                row[candidates] = select_concepts(
+                    ranking[candidates], options.coverage * texts @ texts.T, options.chosen
+                )
             self.drop_concepts(~proposed.any(dim=0), f"no class chose them (chosen={options.chosen})")
         self.affinity.copy_(proposed)
 

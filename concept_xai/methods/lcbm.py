@@ -16,7 +16,7 @@ from ..backbones.backbone import Backbone, Features
 from ..core.batches import Batch
 from ..core.bottleneck import ConceptOptions, PrototypeModel
 from ..core.layers import ConceptLayer, ConceptMaps
-from ..core.model import Requirements, TeacherChoice, require_concepts, true_keys
+from ..core.model import Requirements, TeacherChoice, require_concepts
 from ..core.options import option
 from ..data.dataset import Concept, Dataset
 from .prototypes import Prototypes, keep_top_k, locality_loss
@@ -36,9 +36,9 @@ def _table_6(alpha: float, beta: float, crop: int, k1: int, k2: int, rate: float
         "batch_size": 8,
         "backbone_precision": "fp32",
         "schedule": "constant",
-        "epochs": 100,
+        "epochs": 100,  # the paper names no limit; patience ends the run
         "standardise": False,
-        "refit": False,  # the paper names no limit; patience ends the run
+        "refit": False,
     }
 
 
@@ -68,7 +68,8 @@ class LCBMOptions(ConceptOptions):
 class LCBM(PrototypeModel[LCBMOptions]):
     "The Locality-aware Concept Bottleneck Model: a linear concept layer whose maps are pulled towards prototypes."
 
-    method, version, options_type = "lcbm", 1, LCBMOptions
+    method = "lcbm"
+    options_type = LCBMOptions
     prefers_clip = needs_places = True
 
     def __init__(self, backbone: Backbone, classes: Sequence[str], concepts: Sequence[Concept], options: LCBMOptions):
@@ -79,34 +80,37 @@ class LCBM(PrototypeModel[LCBMOptions]):
 
     @classmethod
     def get_requirements(cls, data: Dataset, options: LCBMOptions, choice: TeacherChoice) -> Requirements:
-        departures = {
-            f"the {choice.teacher} teacher in CLIP's place": choice.teacher != "clip",
-            "standardised features": options.standardise,
-            "Equation 3 without its 1/HW": options.temperature == 1,
-            "the divergence reversed": options.direction == "reverse",
-        }
         concepts = require_concepts(data)
-        idle = (
-            f"With {len(concepts)} concepts and k1={options.k1}, every position shortlists them all "
-            "and the teacher has no effect. Lower k1 and k2 with --set."
-        )
-        warnings = true_keys({idle: options.k1 >= len(concepts)})
-        return Requirements(concepts, teacher=True, departures=true_keys(departures), warnings=warnings)
+        departures, warnings = [], []
+        if choice.teacher != "clip":
+            departures.append(f"the {choice.teacher} teacher in CLIP's place")
+        if options.standardise:
+            departures.append("standardised features")
+        if options.temperature == 1:
+            departures.append("Equation 3 without its 1/HW")
+        if options.direction == "reverse":
+            departures.append("the divergence reversed")
+        if options.k1 >= len(concepts):
+            warnings.append(
+                f"With {len(concepts)} concepts and k1={options.k1}, every position shortlists them all "
+                "and the teacher has no effect. Lower k1 and k2 with --set."
+            )
+        return Requirements(concepts, teacher=True, departures=tuple(departures), warnings=tuple(warnings))
 
     def read(self, features: Features) -> ConceptMaps:
         return self.concept_layer.read(features.grid.flatten(1, 2), self.standardise)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        options, found = self.options, self.read(batch.features)
+        options = self.options
+        concept_maps = self.read(batch.features)
         similarity = self.similarity(batch.features)  # (batch, positions, concepts)
-        k1, k2 = min(options.k1, len(self.concepts)), min(options.k2, len(self.concepts))
         taught = batch.teacher.scores(batch.samples).to(similarity.device, non_blocking=similarity.is_cuda)
-        shortlist = taught.topk(k1, dim=-1).indices
-        kept = keep_top_k(similarity, shortlist, k2)
-        influence = found.maps * found.maps.shape[1] / options.temperature
+        shortlist = taught.topk(min(options.k1, len(self.concepts)), dim=-1).indices
+        kept = keep_top_k(similarity, shortlist, min(options.k2, len(self.concepts)))
+        influence = concept_maps.maps * concept_maps.maps.shape[1] / options.temperature
         auxiliary_logits = self.auxiliary_head(self.prototypes.mixture(similarity, shortlist))
         return {
-            "class": batch.class_loss(self.head(found.scores)),
+            "class": batch.class_loss(self.head(concept_maps.scores)),
             "local": options.alpha * locality_loss(influence, similarity, kept, options.direction == "reverse"),
             "auxiliary": options.beta * batch.class_loss(auxiliary_logits),
         }

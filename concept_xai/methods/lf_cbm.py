@@ -8,6 +8,7 @@ __all__ = ['cos_cubed', 'fit_projection', 'filter_concepts', 'LabelFreeOptions',
 # %% ../../nbs/methods/14_lf_cbm.ipynb #d35bedf7
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -17,7 +18,7 @@ from torch import Tensor
 from ..backbones.libraries import embed_sentences
 from ..core.batches import Batch, TrainingData
 from ..core.bottleneck import PooledModel, PooledOptions
-from ..core.model import Requirements, TeacherChoice, require_concepts, true_keys
+from ..core.model import Requirements, TeacherChoice, require_concepts
 from ..core.options import option
 from ..data.dataset import Dataset
 from ..data.splits import hold_out
@@ -34,8 +35,10 @@ def cos_cubed(first: Tensor, second: Tensor) -> Tensor:
 # %% ../../nbs/methods/14_lf_cbm.ipynb #8ad204d3
 def fit_projection(start: Tensor, inputs: Tensor, targets: Tensor, held: Tensor, rate: float, steps: int) -> Tensor:
     "Weights like `start` (concepts, width) that turn `inputs` (photos, width) into `targets`, but for those `held`."
-    weights, best, record = start.detach().clone().requires_grad_(), start, -torch.inf
-    optimiser, rows = torch.optim.Adam([weights], rate), (~held).nonzero()[:, 0]
+    weights = start.detach().clone().requires_grad_()
+    optimiser = torch.optim.Adam([weights], rate)
+    rows = (~held).nonzero()[:, 0]
+    best, best_similarity = start, -torch.inf
     for step in range(1, steps + 1):
         batch = rows[torch.randperm(len(rows))[:50_000]]
         optimiser.zero_grad()
@@ -44,9 +47,9 @@ def fit_projection(start: Tensor, inputs: Tensor, targets: Tensor, held: Tensor,
         optimiser.step()
         if step % 50 == 0 or step == steps:
             similarity = cos_cubed(inputs[held] @ weights.T, targets[held]).mean().item()
-            if similarity <= record:
+            if similarity <= best_similarity:
                 break
-            best, record = weights.detach().clone(), similarity
+            best, best_similarity = weights.detach().clone(), similarity
     return best
 
 # %% ../../nbs/methods/14_lf_cbm.ipynb #7712d384
@@ -54,9 +57,10 @@ def filter_concepts(
     concepts: Sequence[str], classes: Sequence[str], embed: Callable[[Sequence[str]], Tensor]
 ) -> Tensor:
     "Which `concepts` stay, (concepts,). The dot product of two rows of `embed(texts)` is their similarity."
-    ours, theirs = embed([*concepts, *classes]).split([len(concepts), len(classes)])
-    kept: Tensor = torch.tensor([len(name) <= 30 for name in concepts]) & ((ours @ theirs.T).amax(dim=1) < 0.85)
-    similarity = ours @ ours.T
+    of_concepts, of_classes = embed([*concepts, *classes]).split([len(concepts), len(classes)])
+    short = torch.tensor([len(name) <= 30 for name in concepts])
+    kept: Tensor = short & ((of_concepts @ of_classes.T).amax(dim=1) < 0.85)
+    similarity = of_concepts @ of_concepts.T
     totals = similarity[:, kept].sum(dim=1)
     for first, second in (similarity.triu(1) >= 0.9).nonzero().tolist():
         if kept[first] and kept[second]:
@@ -64,10 +68,9 @@ def filter_concepts(
     return kept
 
 
-def _blended_embedding(sentence_model: str, clip: Clip) -> Callable[[Sequence[str]], Tensor]:
-    return lambda texts: torch.cat(
-        [0.25**0.5 * embed_sentences(sentence_model, texts), 0.75**0.5 * F.normalize(clip.embed(texts).cpu())], dim=1
-    )
+def _blended_embedding(sentence_model: str, clip: Clip, texts: Sequence[str]) -> Tensor:
+    by_clip = F.normalize(clip.embed(texts).cpu())
+    return torch.cat([0.25**0.5 * embed_sentences(sentence_model, texts), 0.75**0.5 * by_clip], dim=1)
 
 # %% ../../nbs/methods/14_lf_cbm.ipynb #0a1c3228
 @dataclass(frozen=True, kw_only=True)
@@ -89,31 +92,37 @@ class LabelFreeOptions(PooledOptions):
 class LabelFreeCBM(PooledModel[LabelFreeOptions]):
     "The label-free CBM (Oikarinen and others, 2023): a linear layer that imitates a teacher's scores."
 
-    method, options_type, prefers_clip, can_finetune = "lf-cbm", LabelFreeOptions, True, False
+    method = "lf-cbm"
+    options_type = LabelFreeOptions
+    prefers_clip = True
+    can_finetune = False
 
     @classmethod
     def get_requirements(cls, data: Dataset, options: LabelFreeOptions, choice: TeacherChoice) -> Requirements:
-        departures = {
-            f"the {choice.teacher} teacher in CLIP's place": choice.teacher != "clip",
-            "concepts not filtered by their text": not options.sentence_model,
-            "standardised features": options.standardise,
-            "validated on held-out training photos": True,
-        }
-        concepts = require_concepts(data)
+        departures = []
+        if choice.teacher != "clip":
+            departures.append(f"the {choice.teacher} teacher in CLIP's place")
+        if not options.sentence_model:
+            departures.append("concepts not filtered by their text")
+        if options.standardise:
+            departures.append("standardised features")
+        departures.append("validated on held-out training photos")
         return Requirements(
-            concepts, True, clip="texts" if options.sentence_model else "", departures=true_keys(departures)
+            require_concepts(data), True, clip="texts" if options.sentence_model else "", departures=tuple(departures)
         )
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         return {}
 
     def on_fit_end(self, train_data: TrainingData) -> None:
-        options, photos, inputs = self.options, train_data.training, train_data.collect(self.pooled)
+        options = self.options
+        photos = train_data.training
+        inputs = train_data.collect(self.pooled)
         targets = torch.cat([train_data.teacher.image_scores(batch) for batch in batches(photos, 256)]).to(inputs)
         fits = targets.topk(min(5, len(photos)), dim=0).values.mean(dim=0) > options.cutoff
         self.drop_concepts(~fits, f"the teacher finds them in no photo (cutoff={options.cutoff})")
         if train_data.clip:
-            embed = _blended_embedding(options.sentence_model, train_data.clip)
+            embed = partial(_blended_embedding, options.sentence_model, train_data.clip)
             distinct = filter_concepts(self.concepts, self.classes, embed)
             self.drop_concepts(~distinct, "their names are long, or too like a class or another concept")
         aside = {sample.name for sample in hold_out(photos, 0.1, "projection")[1]}

@@ -17,14 +17,7 @@ from torch import Tensor, nn
 from ..backbones.backbone import Backbone, Features
 from ..core.batches import Batch, TrainingData
 from ..core.bottleneck import PooledModel, PooledOptions
-from concept_xai.core.model import (
-    ModelOutput,
-    Requirements,
-    TeacherChoice,
-    needs_pseudo_labels,
-    require_concepts,
-    true_keys,
-)
+from ..core.model import ModelOutput, Requirements, TeacherChoice, needs_pseudo_labels, require_concepts
 from ..core.options import SCHEDULES, Options, option
 from ..data.dataset import Concept, Dataset
 from ..utils.console import progress
@@ -57,17 +50,20 @@ class PCBMOptions(PooledOptions):
 class PCBM(PooledModel[PCBMOptions]):
     "The post-hoc CBM (Yuksekgonul and others, 2023): each concept is a hyperplane in frozen features."
 
-    method, can_finetune, tuned = "pcbm", False, ("penalty", "svm_cost")
+    method = "pcbm"
     options_type: ClassVar[type[Options]] = PCBMOptions
+    tuned = ("penalty", "svm_cost")
+    can_finetune = False
 
     @classmethod
     def get_requirements(cls, data: Dataset, options: PCBMOptions, choice: TeacherChoice) -> Requirements:
-        concepts, head = require_concepts(data), "a softmax head, not one against the rest"
+        concepts = require_concepts(data)
+        head = "a softmax head, not one against the rest"
         names_only = choice.teacher == "clip" and not data.known(data.split("train")).any()
         if options.source == "text" or (options.source == "auto" and names_only):
             return Requirements(concepts, clip="backbone", departures=(head,))
         teacher = needs_pseudo_labels(data, choice)
-        departures = true_keys({head: True, "examples picked by the teacher": teacher})
+        departures = (head, "examples picked by the teacher") if teacher else (head,)
         return Requirements(concepts, teacher, truth=True, departures=departures)
 
     def on_fit_start(self, train_data: TrainingData) -> None:
@@ -75,15 +71,11 @@ class PCBM(PooledModel[PCBMOptions]):
             planes = F.pad(F.normalize(train_data.clip.embed(self.concepts)), (0, 1))
         else:
             super().on_fit_start(train_data)
-            inputs, columns = (
-                train_data.collect(self.pooled).cpu(),
-                progress(
-                    train_data.labels(train_data.training).T, "Fitting", quicker="Fewer concepts would be quicker."
-                ),
-            )
-            planes = torch.stack(
-                [fit_hyperplane(inputs, c, self.options.examples, self.options.svm_cost) for c in columns]
-            )
+            inputs = train_data.collect(self.pooled).cpu()
+            labels = train_data.labels(train_data.training)
+            columns = progress(labels.T, "Fitting", quicker="Fewer concepts would be quicker.")
+            count, cost = self.options.examples, self.options.svm_cost
+            planes = torch.stack([fit_hyperplane(inputs, column, count, cost) for column in columns])
         if not planes.any():
             raise InputError("No concept has photos both with and without it. Add a class column, or give --labels.")
         self.drop_concepts(~planes.any(dim=1), "they lack training photos with them or without them")
@@ -111,7 +103,9 @@ class HybridOptions(PCBMOptions):
 class HybridPCBM(PCBM):
     "The post-hoc CBM with a linear path around its concepts."
 
-    method, options_type, tuned = "pcbm-h", HybridOptions, ("penalty", "learning_rate")
+    method = "pcbm-h"
+    options_type = HybridOptions
+    tuned = ("penalty", "learning_rate")
     options: HybridOptions
 
     def __init__(self, backbone: Backbone, classes: Sequence[str], concepts: Sequence[Concept], options: HybridOptions):
@@ -127,5 +121,6 @@ class HybridPCBM(PCBM):
         return {"class": batch.class_loss(logits), "residual": penalty}
 
     def compute_output(self, features: Features) -> ModelOutput:
-        output, residual = super().compute_output(features), self.bypass(self.pooled(features))
+        output = super().compute_output(features)
+        residual = self.bypass(self.pooled(features))
         return output._replace(logits=output.logits + residual, residual=residual)

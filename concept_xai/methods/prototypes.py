@@ -39,7 +39,8 @@ def keep_top_k(similarity: Tensor, shortlist: Tensor, count: int) -> Tensor:
 
 def locality_loss(influence: Tensor, similarity: Tensor, kept: Tensor, reverse: bool = False) -> Tensor:
     "Equation 4, summed over concepts and averaged over the batch. `reverse` swaps the two distributions."
-    ours, target = influence.log_softmax(dim=1), similarity.detach().masked_fill(~kept, _MASKED).log_softmax(dim=1)
-    first, second = (target, ours) if reverse else (ours, target)
+    log_influence = influence.log_softmax(dim=1)
+    log_target = similarity.detach().masked_fill(~kept, _MASKED).log_softmax(dim=1)
+    first, second = (log_target, log_influence) if reverse else (log_influence, log_target)
     divergence = (first.exp() * (first - second)).sum(dim=1)  # (batch, concepts)
     return (divergence * kept.any(dim=1)).sum(dim=1).mean()

@@ -31,19 +31,15 @@ _Method = TypeVar("_Method", bound=MethodClass)
 
 def register(method_class: _Method) -> _Method:
     "Make a subclass of `ConceptModel` known under its `method` name. It can be used as a decorator."
+    label = getattr(method_class, "__name__", method_class)
     if not (isinstance(method_class, type) and issubclass(method_class, Model)):
-        raise InputError(
-            f"{getattr(method_class, '__name__', method_class)} is no method. Make it a subclass of cx.ConceptModel."
-        )
-    name, options = getattr(method_class, "method", ""), method_class.options_type
+        raise InputError(f"{label} is no method. Make it a subclass of cx.ConceptModel.")
+    name = getattr(method_class, "method", "")
     if method_class not in BUILT_IN and (not re.fullmatch(r"[\w-]+", name) or METHODS.get(name) in BUILT_IN):
-        raise InputError(
-            f'{method_class.__name__} needs a name of its own. Give it a line such as: method = "my-method"'
-        )
+        raise InputError(f'{label} needs a name of its own. Give it a line such as: method = "my-method"')
     if inspect.isabstract(method_class):
-        raise InputError(
-            f"{method_class.__name__} lacks {', '.join(sorted(method_class.__abstractmethods__))}. Write it."
-        )
+        raise InputError(f"{label} lacks {', '.join(sorted(method_class.__abstractmethods__))}. Write it.")
+    options = method_class.options_type
     if not issubclass(options, Options) or "__dataclass_fields__" not in vars(options):
         raise InputError(f"Make {options.__name__} a subclass of cx.ConceptOptions, with @dataclass(frozen=True).")
     for spec in fields(options):

@@ -41,7 +41,9 @@ class SparseCBMOptions(ConceptOptions):
 class SparseCBM(TextModel[SparseCBMOptions]):
     "Sparse CBM (Semenov and others, 2024): two linear layers on CLIP's cosines."
 
-    method, options_type, splits_batches = "sparse-cbm", SparseCBMOptions, False
+    method = "sparse-cbm"
+    options_type = SparseCBMOptions
+    splits_batches = False
     sharpness: Tensor
 
     def __init__(
@@ -65,6 +67,6 @@ class SparseCBM(TextModel[SparseCBMOptions]):
         return self.without_maps(self.sharpness * self.cosines(features) @ self.mixing.T)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        scores, options = self.read(batch.features).scores, self.options
-        gumbel = options.gumbel_weight * gumbel_loss(scores, options.temperature)
+        scores = self.read(batch.features).scores
+        gumbel = self.options.gumbel_weight * gumbel_loss(scores, self.options.temperature)
         return {"class": batch.class_loss(self.head(scores)), "gumbel": gumbel}

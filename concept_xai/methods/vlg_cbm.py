@@ -9,7 +9,7 @@ __all__ = ['sample_crops', 'crop_labels', 'VLGOptions', 'VLGCBM']
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from typing import ClassVar
 
@@ -20,7 +20,7 @@ from torch import Tensor
 from ..backbones.features import feature_source
 from ..core.batches import Batch, TrainingData
 from ..core.bottleneck import PooledModel, PooledOptions
-from ..core.model import Requirements, TeacherChoice, require_concepts, true_keys
+from ..core.model import Requirements, TeacherChoice, require_concepts
 from ..core.options import option
 from ..data.dataset import Dataset, Sample
 from ..teachers.detections import Detection, Detections, detect, detection_files, read_detections
@@ -37,7 +37,8 @@ def crop_labels(sample: Sample, detections: Sequence[Detection], concepts: int) 
     "The labels of a photo or of its crop, (concepts,)."
     from torchvision.ops import box_iou  # slow to import, and only training needs it
 
-    labels, positive = torch.zeros(concepts), [k for k, box in detections if box or not sample.crop]
+    labels = torch.zeros(concepts)
+    positive = [k for k, box in detections if box or not sample.crop]
     if sample.crop and positive:
         boxes = torch.tensor([sample.crop, *(box for _, box in detections if box)], dtype=torch.float64)
         positive = list(compress(positive, box_iou(boxes[:1], boxes[1:])[0] > 0.5))
@@ -64,58 +65,57 @@ class VLGOptions(PooledOptions):
 class VLGCBM(PooledModel[VLGOptions]):
     "VLG-CBM (Srivastava and others, 2024): a concept layer trained on detections and on crops of their boxes."
 
-    method, options_type = "vlg-cbm", VLGOptions
+    method = "vlg-cbm"
+    options_type = VLGOptions
 
     @classmethod
     def get_requirements(cls, data: Dataset, options: VLGOptions, choice: TeacherChoice) -> Requirements:
-        concepts, published = require_concepts(data), bool(options.detections)
-        departures = {
-            f"the {choice.teacher} teacher in the detector's place": not published,
-            f"fixed crops ({options.crops} a photo)": options.crops,
-            "no crops": not options.crops,
-            "standardised features": options.standardise,
-            "a shorter schedule": options.epochs < 75,
-        }
-        if published:
+        concepts = require_concepts(data)
+        departures = [f"fixed crops ({options.crops} a photo)" if options.crops else "no crops"]
+        if options.standardise:
+            departures.append("standardised features")
+        if options.epochs < 75:
+            departures.append("a shorter schedule")
+        if options.detections:
             detection_files(Path(options.detections).expanduser(), data)
-            return Requirements(
-                concepts, taught_by="a detector's boxes (model-labelled)", departures=true_keys(departures)
-            )
-        return Requirements(concepts, teacher=True, truth=True, departures=true_keys(departures))
+            return Requirements(concepts, taught_by="a detector's boxes (model-labelled)", departures=tuple(departures))
+        stand_in = f"the {choice.teacher} teacher in the detector's place"
+        return Requirements(concepts, teacher=True, truth=True, departures=(stand_in, *departures))
+
+    def _detect(self, train_data: TrainingData) -> Detections:
+        if self.options.detections:
+            folder = Path(self.options.detections).expanduser()
+            return read_detections(folder, train_data.dataset, train_data.training, self.options.confidence)
+        return detect(train_data.dataset, train_data.training, train_data.teacher, boxes=self.options.crops > 0)
 
     def on_fit_start(self, train_data: TrainingData) -> None:
         super().on_fit_start(train_data)
-        options, photos = self.options, train_data.training
-        self._found: Detections = (
-            read_detections(Path(options.detections).expanduser(), train_data.dataset, photos, options.confidence)
-            if options.detections
-            else detect(train_data.dataset, photos, train_data.teacher, boxes=options.crops > 0)
-        )
+        self._detections = self._detect(train_data)
         detected = torch.zeros_like(self.kept)
-        detected[list({k for found in self._found.values() for k, _ in found})] = True
+        detected[list({k for in_photo in self._detections.values() for k, _ in in_photo})] = True
         if not detected.any():
             raise InputError("No concept is detected in any training photo. Give the concepts that the boxes name.")
         self.drop_concepts(~detected, "they are detected in no training photo")
         self._crops = {
-            sample.name: sample_crops(sample, self._found.get(sample.name, ()), options.crops) for sample in photos
+            photo.name: sample_crops(photo, self._detections.get(photo.name, ()), self.options.crops)
+            for photo in train_data.training
         }
-        crops = [crop for some in self._crops.values() for crop in some]
-        self._source = feature_source(self.backbone, crops, train_data.finetune)
+        self._source = feature_source(self.backbone, list(chain(*self._crops.values())), train_data.finetune)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        shown, scores = list(batch.samples), self.score(batch.features)
-        if rows := [
-            i for i, s in enumerate(shown) if self._crops[s.name] and torch.rand(()) < self.options.crop_chance
-        ]:
-            for row in rows:
-                crops = self._crops[shown[row].name]
-                shown[row] = crops[int(torch.randint(len(crops), ()))]
+        shown = list(batch.samples)
+        scores = self.score(batch.features)
+        rows = [i for i, s in enumerate(shown) if self._crops[s.name] and torch.rand(()) < self.options.crop_chance]
+        for row in rows:
+            crops = self._crops[shown[row].name]
+            shown[row] = crops[int(torch.randint(len(crops), ()))]
+        if rows:
             scores[rows] = self.score(self._source([shown[row] for row in rows]))
-        labels = torch.stack([crop_labels(s, self._found.get(s.name, ()), len(self.kept)) for s in shown]).to(scores)
-        described = scores.new_tensor([[s.name in self._found] for s in shown])  # published files omit some photos
+        labels = torch.stack([crop_labels(s, self._detections.get(s.name, ()), len(self.kept)) for s in shown])
+        described = scores.new_tensor([[s.name in self._detections] for s in shown])  # published files omit some
         weight = scores.new_tensor(self.options.positive_weight)
-        return {"concept": F.binary_cross_entropy_with_logits(scores, labels, described, pos_weight=weight)}
+        return {"concept": F.binary_cross_entropy_with_logits(scores, labels.to(scores), described, pos_weight=weight)}
 
     def on_fit_end(self, train_data: TrainingData) -> None:
-        del self._found, self._crops, self._source
+        del self._detections, self._crops, self._source
         super().on_fit_end(train_data)

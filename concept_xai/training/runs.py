@@ -28,6 +28,7 @@ from ..core.options import Options
 from ..data.dataset import Concept
 from ..methods.registry import BUILT_IN, METHODS, MethodClass
 from .hub import check_not_on_hub, fetch_run_file, is_on_hub
+from .migration import migrate_run
 from ..utils.cache import file_digest
 from ..utils.devices import choose_device
 from ..utils.errors import InputError, first_line
@@ -67,7 +68,13 @@ def _config(model: Model[Any]) -> dict[str, Any]:
     return {
         "concept_xai_format": RUN_FORMAT,
         "written_by": __version__,
-        "method": {"name": model.method, "version": model.version, "options": asdict(model.options), "class": origin},
+        "method": {
+            "name": model.method,
+            "version": model.version,
+            "options": asdict(model.options),
+            "class": origin,
+            "layout": getattr(model, "layout", {}),
+        },
         "view": {
             "fit": VIEW_NAMES[view.whole],
             "size": view.size,
@@ -147,7 +154,7 @@ def _load_backbone(config: dict[str, Any], weights: StateDict, own: nn.Module | 
             tuple(view["mean"]),
             tuple(view["std"]),
             bool(VIEW_NAMES.index(view["fit"])),
-            view.get("height"),
+            view["height"],
         ),
         {name.removeprefix(_BACKBONE): weight for name, weight in weights.items() if name.startswith(_BACKBONE)},
         own,
@@ -160,7 +167,7 @@ def _load_backbone(config: dict[str, Any], weights: StateDict, own: nn.Module | 
 
 
 def _method(run: PathLike, stored: dict[str, Any]) -> MethodClass:
-    method_class, origin = METHODS.get(stored["name"]), stored.get("class")
+    method_class, origin = METHODS.get(stored["name"]), stored["class"]
     if origin and (method_class is None or method_class in BUILT_IN):
         fix = f"Add --method {origin}, or call cx.register first"
         raise InputError(f"{run} holds the method {stored['name']!r}, whose code is not part of a run. {fix}.")
@@ -176,15 +183,16 @@ def _load_model(run: PathLike, folder: Path, own: nn.Module | None) -> Model[Any
         raise InputError(f"{run} was written by a newer concept_xai than {__version__}. Upgrade to open it.")
     if (digest := config.get("weights_sha256")) and digest != file_digest(folder / _WEIGHTS):
         raise ValueError(f"{_WEIGHTS} is cut off, changed or from another run")
-    method_class = _method(run, config["method"])
     # Without a copy, a tensor keeps the file mapped, and Windows then lets nobody replace it.
     weights = {name: weight.clone() for name, weight in load_file(folder / _WEIGHTS).items()}
+    config, weights = migrate_run(config, weights)
+    method_class = _method(run, config["method"])
     backbone = _load_backbone(config, weights, own)
     concepts = [
         Concept(**{**c, "classes": None if c["classes"] is None else tuple(c["classes"])}) for c in config["concepts"]
     ]
-    options = method_class.options_type.parse(config["method"]["options"], defaults=method_class.options_type.FORMERLY)
-    model = method_class(backbone, config["classes"], concepts, options)
+    options = method_class.options_type.parse(config["method"]["options"])
+    model = method_class(backbone, config["classes"], concepts, options, **config["method"]["layout"])
     model.familiar = FamiliarPhotos(*map(weights.pop, _FAMILIAR)) if _FAMILIAR[0] in weights else None
     head = {name: weight for name, weight in weights.items() if not name.startswith(_BACKBONE)}
     model.load_state_dict(head | backbone.state_dict(prefix="backbone."))
@@ -213,7 +221,7 @@ def load(
     `path` is its folder, or "hf-hub:OWNER/NAME[@REVISION]" for one on the Hugging Face hub, which is downloaded once.
     If the run was fitted on your own module, pass one of the same design as `backbone`: a copy of it
     receives the stored weights. The `precision` in which it reads photos is "auto", "fp32" or "bf16". By default it is
-    as in its fit, and "fp32" for a run from before 0.7.
+    as in its fit.
     """
     Options.parse({"backbone_precision": precision or "auto"})  # to refuse a wrong one
     recover_folder(folder := _download(str(path)) if is_on_hub(path) else Path(path).expanduser())
@@ -230,5 +238,5 @@ def load(
         cause = "is damaged, or was fitted on another module" if backbone else "is damaged"
         raise InputError(f"The run {path} {cause} ({first_line(error)}). Copy or fit it again.") from error
     model.run_name = str(path) if is_on_hub(path) else folder.resolve().name
-    model.backbone.precision = precision or (model.options.backbone_precision if model.provenance.precision else "fp32")
+    model.backbone.precision = precision or model.options.backbone_precision
     return model.to(choose_device(device))

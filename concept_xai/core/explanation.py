@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 # %% ../../nbs/core/04_explanation.ipynb #5ee7a140
 def maps_on_grid(maps: Tensor, grid: tuple[int, int]) -> Tensor:
     "A method's maps (images, positions or 1, concepts) as an explanation's, (images, concepts, rows, columns)."
-    return maps.expand(-1, grid[0] * grid[1], -1).mT.unflatten(2, grid)
+    return torch.unflatten(maps.expand(-1, grid[0] * grid[1], -1).mT, 2, grid)
 
 
 def find_peaks(attention: Tensor) -> Tensor:

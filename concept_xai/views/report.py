@@ -76,8 +76,7 @@ def _settings(explanation: Explanation) -> Tensor | None:
     typical = settable_values(explanation)
     if typical is None:
         return None
-    scores, presence = typical
-    return scores if explanation.evidence is None else presence
+    return typical[0] if explanation.evidence is None else typical[1]  # scores, or presence
 
 
 def _weight_gains(explanation: Explanation) -> Tensor:

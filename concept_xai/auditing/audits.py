@@ -112,7 +112,8 @@ class Audit(AuditResults):
         return self.markdown()
 
     def _repr_png_(self) -> bytes:
-        self.plot().savefig(picture := io.BytesIO(), format="png", dpi=100)
+        picture = io.BytesIO()
+        self.plot().savefig(picture, format="png", dpi=100)
         return picture.getvalue()
 
     def _ipython_display_(self) -> None:

@@ -15,7 +15,7 @@ from itertools import islice
 
 from .concept_checks import ATTRIBUTE_CHECKS
 from .measures import METRICS, SECTIONS
-from .results import AuditResults, Metric, MetricTable, json_number
+from .results import AuditResults, Metric, MetricTable
 from .verdict import VerdictItem, overall_verdict
 from ..data.tables import to_csv
 from ..metrics.bootstrap import Estimate
@@ -135,18 +135,14 @@ def audit_text(results: AuditResults, verdict: Sequence[VerdictItem]) -> str:
 
 
 def audit_csv(results: AuditResults) -> str:
-    rows = [
-        (key, name, m) for key, row in {"": results.metrics, **results.attributes}.items() for name, m in row.items()
+    table = {"": results.metrics, **results.attributes}
+    records = [
+        {"attribute": key, "metric": name, **m.record()} for key, row in table.items() for name, m in row.items()
     ]
-    controls = list(dict.fromkeys(key for *_, metric in rows for key in metric.controls))
-
-    def cells(metric: Metric) -> Iterator[object]:
-        beside = (metric.controls[key].value if key in metric.controls else math.nan for key in controls)
-        yield from (json_number(value) for value in (metric.value, metric.low, metric.high))
-        yield from (metric.n, *map(json_number, beside))
-
-    header = ["attribute", "metric", "value", "low", "high", "n", *controls]
-    return to_csv(header, ([key, name, *cells(metric)] for key, name, metric in rows))
+    columns = ["attribute", "metric", "value", "low", "high", "n"]
+    controls = list(dict.fromkeys(control for record in records for control in record["controls"]))
+    rows = ([*map(record.get, columns), *map(record["controls"].get, controls)] for record in records)
+    return to_csv(columns + controls, rows)
 
 
 def audit_latex(results: AuditResults) -> str:

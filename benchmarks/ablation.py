@@ -22,17 +22,14 @@ import concept_xai as cx
 from concept_xai.auditing.edit_checks import ImageEditor, check_deletion, check_grafts, check_recolouring
 from concept_xai.auditing.eval_set import EvalSet, make_eval_set
 from concept_xai.backbones.backbone import Backbone, Features
-from concept_xai.backbones.features import cached_features
-from concept_xai.backbones.sources import DEFAULT_BACKBONE
 from concept_xai.core.model import Model, explain_samples
 from concept_xai.core.reasons import present_concepts, top_five
 from concept_xai.data.dataset import Dataset
 from concept_xai.metrics.bootstrap import Bootstrap, Statistic, confidence_interval, ratio
 from concept_xai.metrics.concepts import within_class_pairs
 from concept_xai.training.evaluation import score_explanations
-from concept_xai.training.fitting import train_with_refit
-from concept_xai.training.networks import load_networks, make_training_data
-from concept_xai.training.planning import plan_fit
+from concept_xai.training.fitting import fit_plan
+from concept_xai.training.planning import load_networks, plan_fit
 from concept_xai.utils.console import log
 
 TWENTY = ("clicks-20.csv", "clicks-20b.csv", "clicks-20c.csv")
@@ -50,9 +47,9 @@ ROWS: dict[str, tuple[tuple[str, ...], dict[str, object]]] = {
 
 def fitted(data: Dataset, options: dict[str, object]) -> Model[Any]:
     """The model that `cx.fit` returns, without the first fit, which only reports a validation accuracy."""
-    plan = plan_fit(data, "focused", None, options, finetune=False, seed=0)
-    networks = load_networks(plan, DEFAULT_BACKBONE, None, torch.device("cpu"))
-    return train_with_refit(plan, make_training_data(plan, networks), networks.backbone, report=False)
+    plan = plan_fit(data, "focused", options=options)
+    plan = replace(plan, training=plan.photos, validation=[], refit=False)
+    return fit_plan(plan, load_networks(plan, torch.device("cpu")))
 
 
 def remembering(backbone: Backbone) -> Callable[[Tensor], Features]:
@@ -63,7 +60,8 @@ def remembering(backbone: Backbone) -> Callable[[Tensor], Features]:
     def read(pixels: Tensor) -> Features:
         keys = [hashlib.sha256(view.contiguous().numpy()).digest() for view in pixels]
         if new := [row for row, key in enumerate(keys) if key not in known]:
-            known.update(zip((keys[row] for row in new), zip(*forward(pixels[new]), strict=True), strict=True))
+            grids, tokens, _ = forward(pixels[new])
+            known.update(zip((keys[row] for row in new), zip(grids, tokens, strict=True), strict=True))
         return Features(*(torch.stack(rows) for rows in zip(*(known[key] for key in keys), strict=True)))
 
     return read
@@ -75,7 +73,7 @@ def spreads(
     """Each figure and then its bootstrap draws. All models get the same draws, so their differences are paired."""
     photos = eval_set.photos
     everyone = Bootstrap(eval_set.groups)
-    explanations = list(explain_samples(model, photos, cached_features(model.backbone, photos)))
+    explanations = list(explain_samples(model, photos))
     outcomes = score_explanations(explanations, photos, eval_set.data).outcomes
     right, hits, tries = (torch.tensor(outcomes[name]) for name in ("right", "hits", "tries"))
     statistics = {"accuracy": Statistic(ratio, right), "pointing": Statistic(ratio, hits, tries)}

@@ -15,10 +15,12 @@ from pathlib import Path
 import torch
 
 import concept_xai as cx
+from concept_xai.backbones.encoder import Encoder
+from concept_xai.backbones.sources import load_backbone
 from concept_xai.core.explanation import find_peaks
 from concept_xai.core.options import Options
 from concept_xai.data.dataset import Dataset
-from concept_xai.teachers.clip import Clip, ClipTeacher
+from concept_xai.teachers.clip import ClipTeacher
 from concept_xai.training.evaluation import Evaluation, score_peaks
 from concept_xai.utils.devices import choose_device
 
@@ -43,8 +45,11 @@ def part_of(data: Dataset, every: int, photos: int) -> Dataset:
 
 def own_pointing(data: Dataset, subject: str, centre: bool) -> Evaluation:
     """The pointing of the teacher's maps themselves, on the training photos."""
-    photos, clip = data.split("train"), Clip(Options.clip_model, choose_device(None))
-    teacher = ClipTeacher(data, photos, clip, Options.crop_size, 7, subject, centre)
+    backbone = load_backbone(torch.nn.Conv2d(3, 1, 32, 32)).to(choose_device(None))  # it only sets the grid, 7 by 7
+    photos = data.split("train")
+    teacher = ClipTeacher(Encoder(backbone), Options.clip_model, subject=subject, centre_scores=centre).fit(
+        data, photos
+    )
     maps = (teacher.scores([photo])[0].T.unflatten(1, (7, 7)) for photo in photos)
     peaks = [cx.Geometry(photo.size, 1).to_photo(find_peaks(own)) for photo, own in zip(photos, maps, strict=True)]
     return score_peaks([photo.class_name for photo in photos], torch.stack(peaks), photos, data)

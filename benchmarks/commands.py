@@ -16,8 +16,7 @@ import concept_xai as cx
 from concept_xai.data.tables import write_table
 
 Row = tuple[str, str, str]  # the work, the figure and the target
-ROOT, RELEASE = Path(__file__).parents[1], "20cf573"  # the commit of 0.6.0
-MAIN = "import sys; from {} import main; sys.exit(main())"
+MAIN = "import sys; from concept_xai.cli.parser import main; sys.exit(main())"
 
 
 class Cost(NamedTuple):
@@ -34,8 +33,8 @@ def scratch() -> Path:
     return Path(os.environ["CONCEPT_XAI_CACHE"])
 
 
-def cost(code: str, arguments: Sequence[object] = (), source: Path = ROOT, cache: str = "cache") -> Cost:
-    """Of Python's running `code` on the package in `source`."""
+def cost(code: str, arguments: Sequence[object] = (), cache: str = "cache") -> Cost:
+    """Of Python's running `code`."""
     # A child's peak includes its parent's size, so a small process starts it.
     starter = (
         "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], stdout=s.DEVNULL, check=True); "
@@ -43,7 +42,7 @@ def cost(code: str, arguments: Sequence[object] = (), source: Path = ROOT, cache
     )
     command = [sys.executable, "-S", "-c", starter, sys.executable, "-c", code, *map(str, arguments)]
     environment, start = os.environ | {"CONCEPT_XAI_CACHE": str(scratch() / cache)}, time.perf_counter()
-    done = subprocess.run(command, cwd=source, env=environment, capture_output=True, text=True)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     cpu_seconds, peak = map(float, done.stdout.split())
@@ -51,7 +50,7 @@ def cost(code: str, arguments: Sequence[object] = (), source: Path = ROOT, cache
 
 
 def command(*arguments: object, cache: str = "cache") -> Cost:
-    return cost(MAIN.format("concept_xai.cli.parser"), arguments, cache=cache)
+    return cost(MAIN, arguments, cache=cache)
 
 
 def fit_arguments(photos: Path, concepts: Path, clicks: Path, out: Path) -> list[object]:
@@ -67,22 +66,18 @@ def small_fit(folder: Path, step: int) -> list[object]:
     return fit_arguments(out / "images.csv", folder / "concepts.csv", out / "clicks.csv", scratch() / "run")
 
 
-def against_the_release(folder: Path) -> Iterator[Row]:
-    (old := scratch() / "0.6.0").mkdir()
-    archive = subprocess.run(["git", "archive", RELEASE, "concept_xai"], cwd=ROOT, capture_output=True, check=True)
-    subprocess.run(["tar", "x"], cwd=old, input=archive.stdout, check=True)
+def whole_commands(folder: Path) -> Iterator[Row]:
     photos = [sample.path for sample in cx.load_data(folder).split("test")[:400]]
-
-    def steps(run: Path) -> list[list[object]]:
-        fit = fit_arguments(folder, folder / "concepts.csv", folder / "clicks-20.csv", run)
-        return [fit, ["explain", run, *photos, "--json", run.with_suffix(".json")], ["audit", run, folder]]
-
-    targets = {"first fit": 1.5, "explain, 400 photos": 1.7, "default audit": 2.5}
-    for (work, gain), then, now in zip(targets.items(), steps(old / "run"), steps(scratch() / "run"), strict=True):
-        before = cost(MAIN.format("concept_xai.cli"), then, old, "old cache").seconds
-        yield f"{work}: 0.6.0 / now", ratio(before, command(*now).seconds), f"with AMX at least {gain}, else 1"
-    cached = command(*steps(scratch() / "run")[1]).seconds
-    yield "explain, once those photos are cached", f"{cached:.1f} s", ""
+    run = scratch() / "run"
+    explain = ["explain", run, *photos, "--json", run.with_suffix(".json")]
+    steps = {
+        "first fit": fit_arguments(folder, folder / "concepts.csv", folder / "clicks-20.csv", run),
+        "explain, 400 photos": explain,
+        "default audit": ["audit", run, folder],
+        "explain, once those photos are cached": explain,
+    }
+    for work, arguments in steps.items():
+        yield work, f"{command(*arguments).seconds:.1f} s", ""
     (fewer := scratch() / "fewer.csv").write_text("".join((folder / "concepts.csv").read_text().splitlines(True)[:-1]))
     again = command(*fit_arguments(folder, fewer, folder / "clicks-20.csv", scratch() / "run"), "--set", "validation=0")
     yield "fit with other concepts, validation=0", f"{again.seconds:.1f} s", ""

@@ -15,7 +15,8 @@ from concept_xai.training.planning import TEACHERS
 def report(name: str, method: str, teacher: str, **options: object) -> None:
     """Fit one model and print its figures on the test birds."""
     data = example_birds(clicks=teacher == "clicks")
-    model = cx.fit(data, method, teacher=teacher, backbone="tiny-birds", options={"clip_model": tiny_clip(), **options})
+    options |= {"clip_model": tiny_clip(), "names_model": tiny_clip()}
+    model = cx.fit(data, method, teacher=teacher, backbone="tiny-birds", options=options)
     print(f"{name}: {evaluate(model, data)}", flush=True)
 
 

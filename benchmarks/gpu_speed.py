@@ -24,15 +24,15 @@ import torch
 import torch.nn.functional as F
 
 import concept_xai as cx
-from concept_xai.backbones.backbone import Backbone, Origin, View
-from concept_xai.backbones.precision import has_bfloat16
+from concept_xai.backbones.backbone import Backbone, Origin
+from concept_xai.backbones.encoder import Encoder, has_bfloat16
 from concept_xai.data.dataset import Concept, Dataset, Mark, Sample
+from concept_xai.data.geometry import View
 from concept_xai.data.images import open_photo
 from concept_xai.datasets.birds import BIRD_CONCEPTS, Bird
 from concept_xai.teachers.clip import crop_boxes, cut_crops, cut_crops_on
-from concept_xai.training.loop import train
-from concept_xai.training.networks import Networks, make_training_data
-from concept_xai.training.planning import plan_fit
+from concept_xai.training.fitting import train_once
+from concept_xai.training.planning import Networks, plan_fit
 
 SIZE, CLASSES = (500, 375), tuple(f"class {number}" for number in range(50))
 VARIANTS: dict[str, dict[str, object]] = {
@@ -67,10 +67,12 @@ def ours(
     """What `fit` does once the backbone is loaded: reading the photos, teaching and training."""
     backbone = Backbone(timm.create_model("resnet50", num_classes=0), View(), Origin("resnet50", "timm", {})).to(device)
     ends, start = list[float](), clock()
-    plan = plan_fit(data, method, "annotations", {"epochs": epochs, "validation": 0, **options}, True, 0)
-    model: Any = plan.method_class(backbone, data.classes, plan.requirements.concepts, plan.options).to(device)
-    model.on_epoch_end = lambda *_: ends.append(clock())
-    train(model, make_training_data(plan, Networks(backbone, None, None)))
+    options = {"epochs": epochs, "validation": 0, **options}
+    plan = plan_fit(data, method, teacher="annotations", options=options, finetune=True)
+    timed = type("Timed", (plan.method_class,), {"on_epoch_end": lambda *_: ends.append(clock())})
+    encoder = Encoder(backbone)
+    networks = Networks(encoder, plan.teacher(encoder).fit(plan.data, plan.photos), None)
+    train_once(replace(plan, method_class=timed), networks, plan.training)
     return summary(start, ends, len(data.samples))
 
 

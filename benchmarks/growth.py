@@ -20,7 +20,7 @@ from torch import nn
 
 import concept_xai as cx
 from concept_xai.cli.outputs import write_explanations
-from concept_xai.core.model import explain_stream
+from concept_xai.core.model import explain_batches
 from concept_xai.data.dataset import Dataset, Sample
 from concept_xai.data.tables import write_table
 
@@ -44,7 +44,11 @@ def job(folder: Path, epochs: int, explained: int) -> tuple[float, float]:
     data = cx.load_data(folder / "images.csv", concepts=folder / "concepts.csv", clicks=folder / "clicks.csv")
     model = fit(data, backbone=nn.Conv2d(3, 384, 14, 14), epochs=epochs, device="cpu")
     if photos := [sample.path for sample in data.split("test")[:explained]]:
-        write_explanations(explain_stream(model, photos, []), folder / "out.json", folder / "out.html")
+        write_explanations(
+            (pair[0] for pair in explain_batches(model, model.photo_encoder.stream(photos))),
+            folder / "out.json",
+            folder / "out.html",
+        )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return time.perf_counter() - start, peak / 1e9
 

@@ -16,7 +16,6 @@ from typing import Any
 import torch
 
 import concept_xai as cx
-from concept_xai.backbones.features import cached_features
 from concept_xai.core.model import Model, explain_samples
 from concept_xai.data.dataset import Dataset, Mark
 
@@ -34,7 +33,7 @@ def with_lesion_masks(data: Dataset, folder: Path) -> Dataset:
 
 
 def explanations(model: Model[Any], data: Dataset) -> Iterator[cx.Explanation]:
-    return explain_samples(model, photos := data.split("test"), cached_features(model.backbone, photos))
+    return explain_samples(model, data.split("test"))
 
 
 def figures(model: Model[Any], data: Dataset, *names: str) -> str:

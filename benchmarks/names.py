@@ -23,13 +23,12 @@ import torch
 from scipy.stats import spearmanr
 
 import concept_xai as cx
-from concept_xai.backbones.features import cached_features
+from concept_xai.backbones.encoder import Encoder
 from concept_xai.backbones.sources import DEFAULT_BACKBONE, load_backbone
 from concept_xai.core.model import Model, explain_samples
 from concept_xai.core.options import Options
 from concept_xai.data.dataset import Dataset
-from concept_xai.teachers.dense_clip import DenseClip
-from concept_xai.teachers.part_finder import PartFinder, spread_over_classes
+from concept_xai.teachers.names import NamesTeacher, spread_over_classes
 from concept_xai.training.evaluation import Evaluation, score_explanations, score_peaks
 from concept_xai.utils.console import batches
 from concept_xai.utils.devices import choose_device
@@ -59,7 +58,7 @@ def fit(data: Dataset, method: str = "focused", seed: int = 0, **options: object
 def score(model: Model[Any], data: Dataset, part: str | None = None) -> Evaluation:
     photos = data.split("test")
     judged = replace(data, concepts=tuple(c for c in data.concepts if part in (None, c.part)))
-    return score_explanations(explain_samples(model, photos, cached_features(model.backbone, photos)), photos, judged)
+    return score_explanations(explain_samples(model, photos), photos, judged)
 
 
 def report_fit(data: Dataset) -> None:
@@ -94,13 +93,12 @@ def report_lcbm(data: Dataset) -> None:
 
 def own_pointing(data: Dataset, judged: Dataset, model: str = Options.names_model, subject: str = "bird") -> Evaluation:
     """The teacher's points for `data`, scored by the concepts of `judged`."""
-    device, training = choose_device(None), data.split("train")
-    source = cached_features(load_backbone(DEFAULT_BACKBONE).to(device), training)
-    finder = PartFinder(data, training, source, DenseClip(model, device), subject, Options.names_photos)
+    encoder, training = Encoder(load_backbone(DEFAULT_BACKBONE).to(choose_device(None))), data.split("train")
+    source, finder = encoder.source(training), NamesTeacher(encoder, model, subject=subject).fit_finder(data, training)
     seen = {photo.name for photo in spread_over_classes(training, Options.names_photos)}
     photos = [photo for photo in training if photo.name not in seen] or training
     points = torch.cat([finder.locate(source(batch).grid)[0][:, finder.target_of] for batch in batches(photos, 32)])
-    peaks = torch.stack([photo.frame.to_photo(own) for photo, own in zip(photos, points, strict=True)])
+    peaks = torch.stack([encoder.view.frame(p.size).to_photo(rows) for p, rows in zip(photos, points, strict=True)])
     return score_peaks([photo.class_name for photo in photos], peaks, photos, judged)
 
 

@@ -19,6 +19,7 @@ import torch
 
 import concept_xai as cx
 from concept_xai.backbones.backbone import Backbone
+from concept_xai.backbones.encoder import Encoder
 from concept_xai.backbones.sources import load_backbone
 from concept_xai.clicking.selection import PartPrediction, diverse_photos, predict_parts
 from concept_xai.core.explanation import find_peaks
@@ -34,7 +35,7 @@ def pointing(predictions: list[PartPrediction], data: Dataset) -> float:
 
 def draw(data: Dataset, backbone: Backbone, seed: int) -> Iterator[tuple[str, float]]:
     def predictions(clicked: list[Sample], others: list[Sample]) -> list[PartPrediction]:
-        return predict_parts(data, {photo.name: photo.annotations for photo in clicked}, others, backbone)
+        return predict_parts(data, {photo.name: photo.annotations for photo in clicked}, others, Encoder(backbone))
 
     photos = random.Random(seed).sample(data.split("train"), len(data.split("train")))
     pool, judged = photos[: len(photos) // 2], photos[-300:]

@@ -18,8 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 import concept_xai as cx
-from concept_xai.backbones.features import cached_features
-from concept_xai.backbones.precision import has_bfloat16
+from concept_xai.backbones.encoder import Encoder, has_bfloat16
 from concept_xai.core.model import Model, explain_samples
 from concept_xai.data.dataset import Dataset
 from concept_xai.training.evaluation import score_peaks
@@ -47,8 +46,8 @@ def load(folder: Path, tables: dict[str, str]) -> Dataset:
 
 def outputs(model: Model[Any], data: Dataset, precision: str) -> tuple[torch.Tensor, torch.Tensor]:
     """The test photos' predictions (photos,) and peaks (photos, concepts, 2)."""
-    model.backbone.precision, photos = precision, data.split("test")
-    found = [(e.predictions, e.peak) for e in explain_samples(model, photos, cached_features(model.backbone, photos))]
+    model.backbone_precision, photos = precision, data.split("test")
+    found = [(e.predictions, e.peak) for e in explain_samples(model, photos)]
     return torch.cat([each for each, _ in found]), torch.cat([each for _, each in found])
 
 
@@ -56,16 +55,15 @@ def rows(folder: Path) -> Iterator[str]:
     tables, for_testing = TABLES[folder.name]
     data = load(folder, tables)
     exact = cx.fit(data, device="cpu", options={"backbone_precision": "fp32"})
-    view, exact.backbone.precision = exact.backbone.view, "bf16"
     with nullcontext() if has_bfloat16(torch.device("cpu")) else QuickEmulation():  # type: ignore[no-untyped-call]
-        cached_features(exact.backbone, data.samples)
+        Encoder(exact.backbone, "bf16").source(data.samples)
     halved = cx.fit(data, device="cpu", options={"backbone_precision": "bf16"})
-    tested = load(folder, tables | for_testing).with_view("whole" if view.whole else "centre", view.aspect)
+    tested = load(folder, tables | for_testing)
     photos, (predictions, peaks) = tested.split("test"), outputs(exact, tested, "fp32")
     reach = torch.tensor([min(photo.size) / 14 for photo in photos])[:, None]
     for name, model, precision in (("fp32", exact, "fp32"), ("fp32", exact, "bf16"), ("bf16", halved, "bf16")):
         own, own_peaks = outputs(model, tested, precision)
-        score = score_peaks([model.classes[k] for k in own], own_peaks, photos, tested)
+        score = score_peaks([model.classes[k] for k in own], own_peaks, photos, tested, exact.backbone.view)
         moved = ((own_peaks - peaks).norm(dim=2) > reach).float().mean()
         changes = f"{int((own != predictions).sum())} of {len(photos)} predictions changed, {moved:.1%} of peaks moved"
         yield f"{folder.name}, fitted in {name}, read in {precision}: {score}; {changes}"

@@ -35,16 +35,15 @@ from torch import nn
 from torchvision.transforms.functional import normalize, to_tensor
 
 import concept_xai as cx
-from concept_xai.backbones.backbone import View
-from concept_xai.backbones.precision import has_bfloat16
-from concept_xai.backbones.sources import DEFAULT_BACKBONE
+from concept_xai.backbones.encoder import Encoder, has_bfloat16
+from concept_xai.backbones.sources import DEFAULT_BACKBONE, load_backbone
 from concept_xai.cli.outputs import write_explanations
-from concept_xai.core.model import explain_stream
+from concept_xai.core.model import explain_batches
 from concept_xai.core.options import Options
 from concept_xai.data.dataset import Dataset
-from concept_xai.data.geometry import upsample
+from concept_xai.data.geometry import View, upsample
 from concept_xai.data.images import open_photo
-from concept_xai.teachers.clip import Clip, ClipTeacher
+from concept_xai.teachers.clip import ClipTeacher
 from concept_xai.utils.console import batches
 
 BFLOAT16 = has_bfloat16(torch.device("cpu"))
@@ -96,7 +95,11 @@ def maps(folder: Path) -> Iterator[Row]:
 
 
 def explaining(model: Any, photos: Sequence[Path]) -> float:
-    return seconds(lambda: write_explanations(explain_stream(model, photos, []), scratch() / "out.json"))
+    return seconds(
+        lambda: write_explanations(
+            (pair[0] for pair in explain_batches(model, model.photo_encoder.stream(photos))), scratch() / "out.json"
+        )
+    )
 
 
 def explain(folder: Path) -> Iterator[Row]:
@@ -147,10 +150,10 @@ def fit(folder: Path) -> Iterator[Row]:
 
 
 def crops(folder: Path) -> Iterator[Row]:
-    data, clip = birds(folder), Clip(Options.clip_model, torch.device("cpu"))
+    data, grid = birds(folder), Encoder(load_backbone(nn.AvgPool2d(32)), "auto")  # 7 by 7, like the crops
     photos, tower = data.split("train")[:4], open_clip.create_model("ViT-B-16-quickgelu").visual.eval()
-    ready, teacher = torch.randn(49, 3, 224, 224), ClipTeacher(data, photos, clip, Options.crop_size, 7)
-    clip.backbone.precision, autocast = "auto", torch.autocast("cpu", torch.bfloat16, enabled=BFLOAT16)
+    ready, teacher = torch.randn(49, 3, 224, 224), ClipTeacher(grid, Options.clip_model).fit(data, photos)
+    autocast = torch.autocast("cpu", torch.bfloat16, enabled=BFLOAT16)
     with torch.inference_mode(), autocast:
         tower(ready[:4])
         before = seconds(lambda: (tower(ready), tower(ready)))
@@ -161,7 +164,7 @@ def crops(folder: Path) -> Iterator[Row]:
             ratio(ours, before + seconds(lambda: (tower(ready), tower(ready)))),
             "at most 1.1",
         )
-    teacher = ClipTeacher(replace(data, concepts=data.concepts[2:]), photos, clip, Options.crop_size, 7)
+    teacher.fit(replace(data, concepts=data.concepts[2:]), photos)
     yield "again with other concepts / first", ratio(seconds(lambda: teacher.scores(photos)), ours), "near 0"
 
 
@@ -173,7 +176,7 @@ def help_text(folder: Path) -> Iterator[Row]:
 
 ROWS = {"maps": maps, "explain": explain, "fit": fit, "crops": crops, "help": help_text}
 ROWS |= {"large": large_photos, "start": commands.start_up, "busy": commands.beside_busy_processes}
-ROWS |= {"table": commands.table_growth, "release": commands.against_the_release}
+ROWS |= {"table": commands.table_growth, "commands": commands.whole_commands}
 ROWS |= {"growth": growth.ten_times, "wide": growth.wide}
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import concept_xai as cx
-from concept_xai.backbones import features
+from concept_xai.backbones import photo_cache
 from concept_xai.cli.parser import main
 from concept_xai.core.batches import TrainingData
 from concept_xai.teachers.tiny_clip import tiny_clip
@@ -46,7 +46,7 @@ if __name__ == "__main__":
         real = getattr(owner, name)
         setattr(owner, name, counted)
 
-    count(features, "open_sample", "opened", lambda *_: 1)
+    count(photo_cache, "open_sample", "opened", lambda *_: 1)
     count(TrainingData, "batch", "taught", lambda _, photos: len(photos))
     count(runs, "save_file", "saved", lambda *_: 1)
     status = main([*COMMAND, "--out", "two"])

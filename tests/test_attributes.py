@@ -90,11 +90,11 @@ def test_a_concept_table_can_give_the_values_a_part(read, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("teacher", "options", "chosen"), [(None, {}, ""), (None, {"subject": "cell"}, "names"), ("names", {}, "names")]
+    ("teacher", "options", "chosen"), [(None, {}, ""), (None, {"subject": "cell"}, ""), ("names", {}, "names")]
 )
 def test_labels_alone_need_no_teacher(cells, teacher, options, chosen):
-    plan = plan_fit(cells, None, teacher, options, False, 0)
-    assert (plan.method, plan.teacher) == ("focused", chosen)
+    plan = plan_fit(cells, teacher=teacher, options=options)
+    assert (plan.method, plan.teacher.name) == ("focused", chosen)
 
 
 @pytest.mark.parametrize("option", ["place_weight", "sight_weight"])

@@ -15,9 +15,11 @@ from safetensors.torch import save_file
 from torch import nn
 
 import concept_xai as cx
-from concept_xai.backbones.backbone import Backbone, Origin, View, weights_digest
+from concept_xai.backbones.backbone import Backbone, Origin, weights_digest
+from concept_xai.backbones.clip import DenseClip
+from concept_xai.backbones.encoder import Encoder
 from concept_xai.backbones.sources import is_clip_source, load_backbone, rebuild_backbone, stored_weights
-from concept_xai.teachers.dense_clip import DenseClip
+from concept_xai.data.geometry import View
 
 SMALL = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
 
@@ -289,5 +291,5 @@ def test_a_backbone_that_was_made_for_whole_photos_gets_them_unless_told_otherwi
 
 def test_the_names_teacher_reads_whole_patches_too(tmp_path):
     clip_folder(image_size=200, patch_size=14, width=32, head_width=16, layers=2)(tmp_path / "model")
-    dense = DenseClip(str(tmp_path / "model"), torch.device("cpu"))
+    dense = DenseClip(str(tmp_path / "model"), Encoder(load_backbone("tiny-birds")))
     assert (dense.view.size, dense.cells) == (196, 14)

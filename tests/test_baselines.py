@@ -18,8 +18,9 @@ from torchvision.datasets import ImageFolder
 from transformers import BertConfig, BertModel, BertTokenizer
 
 import concept_xai as cx
-from concept_xai.backbones import features
 from concept_xai.backbones.backbone import weights_digest
+from concept_xai.backbones.clip import Clip
+from concept_xai.backbones.encoder import Encoder
 from concept_xai.backbones.sources import load_backbone
 from concept_xai.data.dataset import Concept, Dataset, Sample
 from concept_xai.data.images import open_photo
@@ -27,7 +28,6 @@ from concept_xai.data.tables import read_table
 from concept_xai.datasets.synthetic_dataset import example_birds
 from concept_xai.methods.lf_cbm import cos_cubed
 from concept_xai.methods.vlg_cbm import crop_labels
-from concept_xai.teachers.clip import Clip
 from concept_xai.teachers.detections import Detection, read_detections
 from concept_xai.teachers.tiny_clip import tiny_clip
 from concept_xai.training.evaluation import evaluate
@@ -142,7 +142,7 @@ def test_label_free_weeds_by_a_sentence_model(small):
 
 def test_methods_that_score_with_clip_give_its_own_numbers(small):
     clip, path = Clip(str(tiny_clip()), torch.device("cpu")), small.samples[0].path
-    image = clip.model.encode_image(clip.view.normalise(clip.view.pixels([open_photo(path)])))
+    image = clip.model.encode_image(clip.encoder.view.normalise(clip.encoder.view.pixels([open_photo(path)])))
     texts = clip.model.encode_text(clip.tokenizer([concept.name for concept in small.concepts]))
     labo, post_hoc = (quick(small, "labo").explain(path), quick(small, "pcbm", source="text").explain(path))
     torch.testing.assert_close(labo.scores, image @ texts.T)
@@ -265,6 +265,6 @@ def test_annotation_files_that_do_not_fit_are_refused(published, spoil, message)
 def test_a_crop_has_its_own_features_in_the_cache(small):
     backbone, sample = load_backbone("tiny-birds"), small.samples[0]
     both = [sample, replace(sample, crop=(40, 20, 136, 116))]
-    whole, cropped = features.cached_features(backbone, both)(both).grid
+    whole, cropped = Encoder(backbone).source(both)(both).grid
     expected = backbone(backbone.view.pixels([open_photo(sample.path).crop(both[1].crop)])).grid[0]
     assert (cropped - expected).norm() < 0.15 * (whole - expected).norm()

@@ -147,7 +147,7 @@ def test_a_table_alone_teaches_global_concepts_without_clip(bird_folder):
 
 def test_a_data_sets_own_attributes_wait_to_be_asked_for():
     data = replace(example_birds(clicks=False), bundled_concepts=True)
-    plans = [plan_fit(data, "bi-ice", teacher, {}, False, 0) for teacher in (None, "annotations")]
+    plans = [plan_fit(data, "bi-ice", teacher=teacher) for teacher in (None, "annotations")]
     assert [len(plan.data.concepts) for plan in plans] == [0, 27]
 
 

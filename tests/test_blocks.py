@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from concept_xai.backbones.features import cached_features
-from concept_xai.teachers.base import annotation_teacher
+from concept_xai.teachers.base import AnnotationsTeacher
 
 MANUAL = (Path(__file__).parents[1] / "docs/blocks.md").read_text(encoding="utf-8")
 LOOP, INTERVAL = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
@@ -21,8 +20,8 @@ ROWS = dict(re.findall(r"^\| \[`([\w.]+)`\]\(.*?\) \| (.*?) \|", MANUAL, re.MULT
 def test_the_manuals_loop_trains_an_lcbm_that_points(birds, focused):
     def arrays(split):
         photos = [replace(photo, marks=photo.annotations) for photo in birds.split(split)]
-        grid = cached_features(focused.backbone, photos)(photos).grid
-        teacher = annotation_teacher(birds, photos, grid.shape[1])
+        grid = focused.photo_encoder.source(photos)(photos).grid
+        teacher = AnnotationsTeacher(focused.photo_encoder).fit(birds, photos)
         return grid.flatten(1, 2), teacher.scores(photos), birds.class_indices(photos), teacher.places(photos)
 
     def trained(code):

@@ -16,10 +16,10 @@ from torch import nn
 
 import concept_xai as cx
 from concept_xai.backbones import tiny
-from concept_xai.backbones.features import cached_features, live_features
+from concept_xai.backbones.encoder import Encoder
 from concept_xai.backbones.sources import load_backbone
 from concept_xai.data.dataset import Concept
-from concept_xai.teachers.clip import Clip, ClipTeacher
+from concept_xai.teachers.clip import ClipTeacher
 from concept_xai.teachers.tiny_clip import tiny_clip
 from concept_xai.utils.cache import cache_folder, cached_path, clear_cache
 
@@ -50,18 +50,17 @@ def cache(tmp_path, monkeypatch):
 
 
 def assert_fresh(module, samples, size=64):
-    backbone = load_backbone(module, size)
-    cached = cached_features(backbone, samples)(samples)
-    torch.testing.assert_close(cached.grid, live_features(backbone)(samples).grid, atol=1e-2, rtol=1e-3)
+    encoder = Encoder(load_backbone(module, size))
+    torch.testing.assert_close(encoder.source(samples)(samples), encoder.read(samples), atol=1e-2, rtol=1e-3)
 
 
 def test_an_interrupted_fill_goes_on_where_it_stopped(small, cache):
     module = Counting()
     module.limit = 16
     with pytest.raises(KeyboardInterrupt):
-        cached_features(load_backbone(module, 64), small.samples)
+        Encoder(load_backbone(module, 64)).source(small.samples)
     assert len(list(cache.rglob("*.f16"))) == 16
-    cached_features(load_backbone(Counting(), 64), small.samples)
+    Encoder(load_backbone(Counting(), 64)).source(small.samples)
     assert Counting.seen[0] == len(small.samples)
 
 
@@ -95,26 +94,23 @@ def test_features_that_overflow_half_precision_are_refused(small, cache):
     module = Counting()
     module.gain = 1e9
     with pytest.raises(cx.InputError, match="too large"):
-        cached_features(load_backbone(module, 64), small.samples)
+        Encoder(load_backbone(module, 64)).source(small.samples)
 
 
 def test_clip_crops_serve_new_concepts(small):
-    def teacher(data):
-        return ClipTeacher(data, samples, clip, 56, 7)
-
-    samples, clip = small.samples[:3], Clip(str(tiny_clip()), torch.device("cpu"))
-    scores = teacher(small).scores(samples)
-    with clip.backbone.network.register_forward_hook(lambda *_: pytest.fail("the crops were read again")):
-        torch.testing.assert_close(
-            teacher(replace(small, concepts=small.concepts[5:])).scores(samples), scores[..., 5:]
-        )
+    samples, teacher = small.samples[:3], ClipTeacher(Encoder(load_backbone("tiny-birds")), str(tiny_clip()))
+    scores = teacher.fit(small, samples).scores(samples)
+    reread = teacher.clip.encoder.backbone.network.register_forward_hook(lambda *_: pytest.fail("it read the crops"))
+    with reread:
+        teacher.fit(replace(small, concepts=small.concepts[5:]), samples)
+        torch.testing.assert_close(teacher.scores(samples), scores[..., 5:])
     with pytest.raises(cx.InputError, match="longer than CLIP's 8 tokens"):
-        teacher(replace(small, concepts=(Concept("b " * 7),)))
-    teacher(replace(small, concepts=(Concept("a " * 6),)))
+        teacher.fit(replace(small, concepts=(Concept("b " * 7),)), samples)
+    teacher.fit(replace(small, concepts=(Concept("a " * 6),)), samples)
 
 
 def test_a_cache_that_is_cleared_while_in_use_is_named(small, cache):
-    read = cached_features(load_backbone(Counting(), 64), small.samples)
+    read = Encoder(load_backbone(Counting(), 64)).source(small.samples)
     shutil.rmtree(cache)
     with pytest.raises(cx.InputError, match="cleared"):
         read(small.samples[:2])
@@ -178,10 +174,7 @@ def test_a_read_only_cache_serves_what_it_has_and_the_rest_is_computed_once(smal
     def fit():
         return cx.fit(small, backbone=Counting(), image_size=64, epochs=2).state_dict()
 
-    for module, photos in ((Counting(seed=1), small.samples), (Counting(), small.split("train")[:16])):
-        backbone, Counting.seen[0] = load_backbone(module, 64), 0
-        backbone.adds_colours = True  # which the two share, so the cache has colours of photos whose features it lacks
-        cached_features(backbone, photos)
+    Encoder(load_backbone(Counting(), 64)).source(small.split("train")[:16])
     with read_only(cache):
         load_backbone("tiny-birds")
         assert not capsys.readouterr().err
@@ -190,11 +183,3 @@ def test_a_read_only_cache_serves_what_it_has_and_the_rest_is_computed_once(smal
         assert cached_path("tiles-1", lambda draft: draft.write_text("made")).read_text() == "made"
     assert capsys.readouterr().err.count("set CONCEPT_XAI_CACHE") == 1
     torch.testing.assert_close(weights, fit(), rtol=0, atol=0)
-
-
-def test_a_source_gives_colours_to_a_model_that_was_built_after_it(small):
-    backbone, photos = load_backbone(Counting(), 64), small.samples[:3]
-    source = cached_features(backbone, photos)
-    plain, backbone.adds_colours = source(photos), True
-    assert torch.equal(source(photos).grid, plain.grid)
-    torch.testing.assert_close(source(photos).colours, live_features(backbone)(photos).colours, atol=1e-3, rtol=0)

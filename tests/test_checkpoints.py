@@ -2,11 +2,11 @@
 
 import pytest
 import torch
+from fixtures.stopping import stopping
 
 import concept_xai as cx
 from concept_xai.methods.registry import METHODS
 from concept_xai.teachers.tiny_clip import tiny_clip
-from concept_xai.training.checkpoints import Checkpoint
 from concept_xai.training.loop import lr_factor
 
 
@@ -20,20 +20,15 @@ from concept_xai.training.loop import lr_factor
     ],
 )
 @pytest.mark.usefixtures("brief_heads")
-def test_a_stop_after_every_epoch_changes_nothing(small, tmp_path, monkeypatch, method, finetune, options):
-    def fit(checkpoints=None):
+def test_a_stop_after_every_epoch_changes_nothing(small, tmp_path, method, finetune, options):
+    def fit(method, checkpoints=None):
         settings = {"finetune": finetune, "options": {**options, "clip_model": tiny_clip()}, "checkpoints": checkpoints}
         return cx.fit(small, method, teacher="clicks", backbone="tiny-birds", epochs=2 + bool(options), **settings)
 
-    def save_and_stop(*arguments):
-        save(*arguments)
-        raise KeyboardInterrupt
-
-    unbroken, save, resumed, stops = fit(), Checkpoint.save, None, 0
-    monkeypatch.setattr(Checkpoint, "save", save_and_stop)
+    unbroken, broken, resumed, stops = fit(method), stopping(method), None, 0
     while resumed is None and stops < 9:
         try:
-            resumed = fit(tmp_path / "epochs")
+            resumed = fit(broken, tmp_path / "epochs")
         except KeyboardInterrupt:
             stops += 1
     assert bool(stops) == bool(unbroken.provenance.history)  # some methods have no loop

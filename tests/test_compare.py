@@ -2,6 +2,9 @@
 
 import csv
 import json
+import logging
+import re
+import shutil
 import statistics
 import sys
 from dataclasses import dataclass, replace
@@ -9,20 +12,19 @@ from pathlib import Path
 
 import pytest
 import torch
+from fixtures.stored_comparison import compare_squares
 from IPython.core.compilerop import CachingCompiler
 from PIL import Image
 from scipy.stats import binomtest
 from torch import nn
 
 import concept_xai as cx
-from concept_xai.comparison import comparing
 from concept_xai.comparison.table import COMPARED_METRICS, Comparison, ComparisonRow
 from concept_xai.methods import registry
 from concept_xai.methods.focused import Focused
 from concept_xai.teachers.tiny_clip import tiny_clip
 from concept_xai.training.evaluation import evaluate
 from concept_xai.training.fingerprint import code_digest
-from concept_xai.utils.cache import digest_of
 
 QUICK = {"backbone": "tiny-birds", "epochs": 2, "seeds": 1, "trials": 1, "out": "table"}
 COMMAND = ["compare", "images", "--backbone", "tiny-birds", "--epochs", "2", "--out", "table"]
@@ -58,13 +60,17 @@ def _restore_imports(monkeypatch):
 
 
 @pytest.fixture
-def fits(monkeypatch):
-    """The method of each fit that is really done."""
-    done, make_training_data = [], comparing.make_training_data
-    monkeypatch.setattr(
-        comparing, "make_training_data", lambda plan, *rest: done.append(plan.method) or make_training_data(plan, *rest)
-    )
-    return done
+def fits():
+    """The method of each fit that is really done, by the line that it prints."""
+
+    def note(record):
+        done.extend(re.findall(r"^([\w-]+)\S* \((?:seed|trial)", record.getMessage()))
+        return True
+
+    done, log = [], logging.getLogger("concept_xai")
+    log.addFilter(note)
+    yield done
+    log.removeFilter(note)
 
 
 def table():
@@ -121,7 +127,7 @@ def test_all_get_the_same_budget_and_each_photo_is_read_once(small, fits, tmp_pa
 
     read = []
     monkeypatch.setenv("CONCEPT_XAI_CACHE", str(tmp_path / "cache"))
-    cx.compare(small, "black-box,pcbm", **{**QUICK, "seeds": 2, "trials": 3, "backbone": Counting(32)})
+    cx.compare(small, "black-box+solver=loop,pcbm", **{**QUICK, "seeds": 2, "trials": 3, "backbone": Counting(32)})
     assert fits == ["black-box"] * 5 + ["pcbm"] * 5 and sum(read) == len(small.samples)
 
 
@@ -235,25 +241,6 @@ def test_a_class_without_source_is_never_taken_for_another(small, fits):
     assert fits == ["mine", "mine"]
 
 
-@pytest.mark.parametrize("lacking", [False, True])
-def test_a_fit_from_before_parts_could_be_absent_is_reused_only_where_none_is(bird_folder, fits, lacking):
-    if lacking:  # three classes have no tail
-        concepts, clicks = (Path(name).read_text().splitlines() for name in ("concepts.csv", "clicks.csv"))
-        tailless = list(dict.fromkeys(line.split("/")[1] for line in clicks[1:]))[:3]
-        for name, lines in (("concepts.csv", concepts), ("clicks.csv", clicks)):
-            kept = [line for line in lines if "tail" not in line.split(",") or not any(c in line for c in tailless)]
-            Path(name).write_text("\n".join(kept))
-    data = cx.load_data("images", concepts="concepts.csv", clicks="clicks.csv")
-    cx.compare(data, "lcbm", **QUICK, teacher="clicks")
-    (path,) = Path("table/fits").iterdir()
-    stored = json.loads(path.read_text())
-    stored["settings"].pop("absent_parts", None)  # as earlier releases wrote it
-    path.unlink()
-    path.with_stem(digest_of(1, stored["settings"])).write_text(json.dumps(stored))
-    cx.compare(data, "lcbm", **QUICK, teacher="clicks")
-    assert fits == ["lcbm"] * (1 + lacking)
-
-
 def test_what_is_no_method_is_refused():
     class Unfinished(cx.ConceptModel):
         method = "unfinished"
@@ -353,7 +340,7 @@ def test_a_stored_fit_is_plain_versioned_json(small):
     cx.compare(small, "black-box", **QUICK)
     (path,) = Path("table/fits").iterdir()
     stored = json.loads(path.read_text(), parse_constant=pytest.fail)
-    assert (stored["concept_xai_fit"], stored["settings"]["seed"], stored["figures"]["pointing"]) == (2, 0, None)
+    assert (stored["concept_xai_fit"], stored["settings"]["seed"], stored["figures"]["pointing"]) == (3, 0, None)
 
 
 def test_each_row_is_tested_against_the_first_photo_by_photo(small):
@@ -374,22 +361,24 @@ def test_each_row_is_tested_against_the_first_photo_by_photo(small):
     assert second["accuracy_difference"] == pytest.approx(second["accuracy"] - first["accuracy"])
 
 
-def test_fits_of_format_1_are_reused_without_a_paired_test(small):
-    before = cx.compare(small, "black-box,focused", **QUICK)
-    assert (
-        cx.compare(small, "black-box,focused", **QUICK).csv() == before.csv() and "photo by photo" in before.markdown()
-    )
-    for path in Path("table/fits").iterdir():
-        stored = json.loads(path.read_text())
-        assert path.stem == digest_of(1, stored["settings"]) and stored["settings"]["library"] == "0.2.0"
-        path.write_text(
-            json.dumps({"concept_xai_fit": 1, "settings": stored["settings"], "figures": stored["figures"]})
-        )
-    after = cx.compare(small, "black-box,focused", **QUICK)
-    assert [row["accuracy"] for row in after.records()] == [row["accuracy"] for row in before.records()]
-    assert "No paired test for focused" in after.markdown()
-
-
 def test_a_panel_and_columns_that_nothing_was_measured_for_are_left_out(small):
     table = cx.compare(small, "black-box", seeds=1, trials=1, backbone="tiny-birds")
     assert len(table.plot().axes) == 1 and not any(text in table.html() for text in ("Swapped", ">not measured", "n/a"))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_fits_of_an_earlier_format_are_reused(tmp_path, monkeypatch, fits, version):
+    stored = Path(__file__).parent / "stored/comparison-2"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CONCEPT_XAI_CACHE", str(tmp_path / "cache"))
+    for path in Path(shutil.copytree(stored / "fits", "table/fits")).iterdir():
+        if version == 1:  # which is format 2 without the outcomes
+            fit = json.loads(path.read_text())
+            path.write_text(json.dumps({"concept_xai_fit": 1, "settings": fit["settings"], "figures": fit["figures"]}))
+    comparison = compare_squares(tmp_path / "cache")
+    with (stored / "comparison.csv").open(encoding="utf-8") as file:
+        expected = list(csv.DictReader(file))
+    columns = ["accuracy", "pointing", "swapped", "tuned", *(["accuracy_p"] if version == 2 else [])]
+    assert not fits and ("photo by photo" in comparison.markdown()) == (version == 2)
+    for row, before in zip(table().values(), expected, strict=True):
+        assert [row[name] for name in columns] == [before[name] for name in columns]

@@ -130,7 +130,12 @@ def test_test_photos_play_no_part_and_the_callers_randomness_is_left_alone(metho
         "labels": {"red beak": True},
     }
     spoilt = replace(small, samples=tuple(replace(s, **wrong) if s.split == "test" else s for s in small.samples))
-    settings = {"teacher": teacher, "backbone": "tiny-birds", "epochs": 1, "options": {"clip_model": tiny_clip()}}
+    settings = {
+        "teacher": teacher,
+        "backbone": "tiny-birds",
+        "epochs": 1,
+        "options": {"clip_model": tiny_clip(), "names_model": tiny_clip()},
+    }
     state = torch.get_rng_state()
     first, second = (cx.fit(data, method, **settings).state_dict() for data in (small, spoilt))
     assert torch.equal(torch.get_rng_state(), state)

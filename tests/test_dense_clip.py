@@ -11,10 +11,12 @@ from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import concept_xai as cx
-from concept_xai.teachers.dense_clip import DenseClip, _open_clip_patches, _transformers_patches
+from concept_xai.backbones.clip import DenseClip, _open_clip_patches, _transformers_patches
+from concept_xai.backbones.encoder import Encoder
+from concept_xai.backbones.sources import load_backbone
 from concept_xai.teachers.tiny_clip import tiny_clip
 
-CPU = torch.device("cpu")
+ENCODER = Encoder(load_backbone(torch.nn.AvgPool2d(16)))
 SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 TEXT = {"context_length": 8, "width": 16, "heads": 2, "layers": 1}
 
@@ -83,16 +85,16 @@ def test_a_folder_from_transformers_is_read_with_its_own_texts(kind, tmp_path, b
     transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<pad>").save_pretrained(tmp_path)
     processor = {"image_processor_type": "SiglipImageProcessor", "size": {"height": 56, "width": 56}}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
-    clip, own = DenseClip(str(tmp_path), CPU), pooled(model.get_text_features(torch.tensor([[2, 3, 0, 0, 0, 0]])))
+    clip, own = DenseClip(str(tmp_path), ENCODER), pooled(model.get_text_features(torch.tensor([[2, 3, 0, 0, 0, 0]])))
     assert torch.allclose(clip.embed_texts(["Red wing", "wing " * 50])[:1], F.normalize(own), atol=1e-5)
     assert clip.embed_patches(birds.samples[:2]).shape == (2, 14, 14, own.shape[1])
 
 
 def test_tiles_are_put_back_where_they_were_cut():
-    clip = DenseClip(str(tiny_clip()), CPU)
+    clip = DenseClip(str(tiny_clip()), ENCODER)
     plain, spotted = (Image.new("RGB", (96, 96), "grey") for _ in range(2))
     spotted.paste("red", (72, 24, 96, 48))
-    before, after = clip._compute([plain, spotted])
+    before, after = clip.embed_photos([plain, spotted])
     changed = ((before - after).abs().amax(dim=-1) > 1e-4).nonzero()
     assert changed.amin(dim=0).tolist() == [4, 12] and changed.amax(dim=0).tolist() == [7, 15]
 
@@ -100,4 +102,4 @@ def test_tiles_are_put_back_where_they_were_cut():
 def test_a_model_without_texts_is_refused(tmp_path):
     transformers.ViTConfig().save_pretrained(tmp_path)
     with pytest.raises(cx.InputError, match="is a vit, not a CLIP"):
-        DenseClip(str(tmp_path), CPU)
+        DenseClip(str(tmp_path), ENCODER)

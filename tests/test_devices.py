@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from fixtures.stopping import stopping
 from torch.overrides import TorchFunctionMode
 
 import concept_xai as cx
 from concept_xai.teachers.base import resample_maps
 from concept_xai.training import fingerprint
-from concept_xai.training.checkpoints import Checkpoint
 
 
 class Calls(TorchFunctionMode):
@@ -63,16 +63,12 @@ def as_from_cuda(file):
 def test_a_fine_tune_from_cuda_goes_on_on_a_cpu_as_if_it_had_begun_there(small, monkeypatch, optimiser):
     def fit(checkpoints=None):
         settings = {"finetune": True, "epochs": 2, "device": "cpu", "options": {"optimiser": optimiser}}
-        return cx.fit(small, "black-box", backbone="tiny-birds", checkpoints=checkpoints, **settings)
+        return cx.fit(small, method, backbone="tiny-birds", checkpoints=checkpoints, **settings)
 
-    def save_and_stop(*arguments):
-        save(*arguments)
-        raise KeyboardInterrupt
-
-    save = Checkpoint.save
+    method = stopping("black-box")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Checkpoint, "save", save_and_stop)
         patch.setattr(fingerprint, "uses_bfloat16", lambda *_: True)  # what a recent GPU notes of its precision
         fit("epochs")
+    method.stops["on"] = False
     as_from_cuda(*Path("epochs").glob("*.pt"))
     torch.testing.assert_close(fit("epochs").state_dict(), fit().state_dict(), rtol=0, atol=0)

@@ -14,13 +14,13 @@ import pytest
 import timm
 import torch
 import transformers
+from fixtures.stopping import stopping
 from huggingface_hub import constants
 from PIL import Image
 
 import concept_xai as cx
-from concept_xai.backbones.features import cached_features, live_features
+from concept_xai.backbones.encoder import Encoder
 from concept_xai.backbones.sources import load_backbone
-from concept_xai.training.checkpoints import Checkpoint
 
 FIT = ["fit", "images", "--concepts", "concepts.csv", "--clicks", "clicks.csv", "--backbone", "tiny-birds"]
 FULL = OSError(28, "No space left on device")
@@ -87,12 +87,12 @@ def test_a_kill_at_any_moment_of_a_fit_is_resumed_to_the_same_weights(bird_folde
 
 def test_a_kill_at_any_moment_of_caching_spoils_no_feature(small, cache, tmp_path, monkeypatch):
     backbone, photos = load_backbone("tiny-birds"), small.samples[:3]
-    copies = moments(lambda: cached_features(backbone, photos), cache, tmp_path / "moments")
+    copies = moments(lambda: Encoder(backbone).source(photos), cache, tmp_path / "moments")
     assert len(copies) == 3
     for copy in copies:
         monkeypatch.setenv("CONCEPT_XAI_CACHE", str(copy))
-        found = cached_features(backbone, photos)(photos)
-        torch.testing.assert_close(found.grid, live_features(backbone)(photos).grid, atol=1e-2, rtol=1e-3)
+        found = Encoder(backbone).source(photos)(photos)
+        torch.testing.assert_close(found.grid, Encoder(backbone).read(photos).grid, atol=1e-2, rtol=1e-3)
 
 
 def test_a_process_that_is_really_killed_beside_a_rival_for_the_cache(bird_folder, cache, command):
@@ -114,17 +114,11 @@ def test_a_process_that_is_really_killed_beside_a_rival_for_the_cache(bird_folde
 
 
 @pytest.fixture
-def broken_off(bird_folder, command, monkeypatch):
-    save = Checkpoint.save
-
-    def save_and_stop(*arguments):
-        save(*arguments)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Checkpoint, "save", save_and_stop)
-        status, _, errors = command(*(fit := [*FIT, "--epochs", "2", "--out", "run"]))
+def broken_off(bird_folder, command):
+    method, fit = stopping("focused"), [*FIT, "--method", "stopping", "--epochs", "2", "--out", "run"]
+    status, _, errors = command(*fit)
     assert status == 130 and "--resume" in errors
+    method.stops["on"] = False
     return fit
 
 
@@ -269,14 +263,14 @@ def test_a_run_cannot_make_its_library_fetch_or_run_anything(small, downloaded, 
 def test_a_photo_that_is_edited_after_loading_is_noticed(small, cache):
     backbone, photo = load_backbone("tiny-birds"), small.split("train")[0]
     os.utime(photo.path, (0, 0))  # touched, but the same
-    cached_features(backbone, [photo])
+    Encoder(backbone).source([photo])
     Image.new("RGB", (240, 192)).save(photo.path)
     with pytest.raises(cx.InputError, match="has changed since"):
-        cached_features(backbone, [photo])
+        Encoder(backbone).source([photo])
 
 
 def test_the_cache_can_be_measured_and_cleared(small, cache, command):
-    cached_features(load_backbone("tiny-birds"), small.samples)
+    Encoder(load_backbone("tiny-birds")).source(small.samples)
     size = sum(path.stat().st_size for path in cache.rglob("*.f16"))
     for name in ("replies-1/a.json", "thesis/a.tex", "features/mine.csv", f".flock-1.{'0' * 8}.partial/a.jpg"):
         (cache / name).parent.mkdir()

@@ -16,6 +16,7 @@ from scipy import ndimage
 
 import concept_xai as cx
 from concept_xai.backbones.sources import load_backbone
+from concept_xai.core.reasons import prediction_summary
 from concept_xai.core.regions import find_regions
 from concept_xai.data.dataset import Mark
 from concept_xai.data.findings import finding_parts, marked_places
@@ -23,8 +24,7 @@ from concept_xai.datasets.leaves_and_cells import leaves_folder
 from concept_xai.methods.registry import METHODS
 from concept_xai.teachers.tiny_clip import tiny_clip
 from concept_xai.training.planning import plan_fit
-from concept_xai.training.view_choice import with_chosen_view
-from concept_xai.views.summaries import prediction_summary
+from concept_xai.training.view_choice import choose_view
 
 LEAF = "train/rust/000.jpg"
 
@@ -108,21 +108,22 @@ def test_a_named_view_or_size_is_kept(settings, shape, whole):
 
 def test_findings_without_marks_are_left_to_their_names(leaves):
     (leaves / "concepts.csv").write_text("concept,finding\nrust spot,yes\nblight spot,yes")
-    model = fit(load(leaves, labels="labels.csv"), epochs=1, options={"clip_model": tiny_clip(), "names_photos": 12})
+    model = fit(load(leaves, labels="labels.csv"), epochs=1, options={"names_model": tiny_clip(), "names_photos": 12})
     assert model.provenance.teacher == "names" and all(model.explain(leaves / "images" / LEAF).findings)
 
 
 def test_large_regions_need_no_more_patches(boxed):
-    data, backbone = plan_fit(boxed, None, None, {}, False, 0).data, load_backbone("tiny-birds")
+    data, backbone = plan_fit(boxed).data, load_backbone("tiny-birds")
     large = [replace(s, marks=(Mark("lesion", box=(0, 0, 60, 60)),)) for s in data.samples]
-    assert [with_chosen_view(backbone, data, own).cells for own in (data.samples, large)] == [(16, 32), (12, 24)]
+    views = [choose_view(data, photos, "auto", None, square=False) for photos in (data.samples, large)]
+    assert [view.apply(backbone).cells for view in views] == [(16, 32), (12, 24)]
 
 
 def test_what_counts_as_a_finding(birds, leaves):
-    assert not finding_parts(plan_fit(birds, None, None, {}, False, 0).data)
+    assert not finding_parts(plan_fit(birds).data)
     (leaves / "concepts.csv").write_text("class,concept,Finding\nrust,rust spot,Yes\nblight,blight spot,")
-    assert finding_parts(plan_fit(load(leaves), None, None, {}, False, 0).data) == ["rust spot"]
-    by_marks = plan_fit(load(leaves, regions="boxes.csv"), None, None, {}, False, 0)
+    assert finding_parts(plan_fit(load(leaves)).data) == ["rust spot"]
+    by_marks = plan_fit(load(leaves, regions="boxes.csv"))
     assert finding_parts(by_marks.data) == ["rust spot", "blight spot"]
     assert by_marks.data.truth([photo for photo in by_marks.photos if photo.name == LEAF]).tolist() == [[1, 1]]
 
@@ -132,7 +133,7 @@ def test_the_other_methods_fit_wide_photos(method, brief_heads):
     """`lf-cbm` rightly drops both concepts here: the mean of the features does not show small spots."""
     data = load(clicks="clicks.csv")
     data = replace(data, samples=tuple(s for s in data.samples if int(s.path.stem) % 30 < 4))
-    one = fit(data, method, 1, {"clip_model": tiny_clip()}).explain(data.samples[1].path)
+    one = fit(data, method, 1, {"clip_model": tiny_clip(), "names_model": tiny_clip()}).explain(data.samples[1].path)
     assert one.geometry[0].whole == (method not in ("labo", "sparse-cbm")) and not any(one.regions[0])
     assert one.html() and one.logits.isfinite().all()
 

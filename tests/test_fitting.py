@@ -16,7 +16,7 @@ from concept_xai.data.tables import write_table
 from concept_xai.datasets.synthetic_dataset import example_birds, example_folder, read_birds
 from concept_xai.methods.focused import Focused
 from concept_xai.teachers.tiny_clip import tiny_clip
-from concept_xai.training import fitting, loop
+from concept_xai.training import loop
 from concept_xai.training.evaluation import evaluate
 from concept_xai.training.planning import plan_fit
 
@@ -100,23 +100,30 @@ def test_early_stopping_goes_back_to_the_best_epoch(small, monkeypatch, watch, b
     assert len(model.provenance.history) == best + 3 and torch.equal(model.head.weight, weights[best])
 
 
-def test_a_refit_starts_from_the_pretrained_backbone(small, monkeypatch):
+def test_a_refit_starts_from_the_pretrained_backbone(small):
+    class Noting(Focused):
+        method = "noting"
+
+        def on_fit_start(self, train_data):
+            starts.append(weights_digest(self.backbone))
+            super().on_fit_start(train_data)
+
     starts = []
-
-    def noting(model, *rest):
-        starts.append(weights_digest(model.backbone))
-        return loop.train(model, *rest)
-
-    monkeypatch.setattr(fitting, "train", noting)
-    model = quick(small, finetune=True, options={"refit": True})
+    model = quick(small, Noting, finetune=True, options={"refit": True})
     assert starts[0] == starts[1] != weights_digest(model.backbone)
 
 
-def test_balance_weights_classes_as_scikit_learn_does(small, monkeypatch):
-    batches, losses = [], Focused.losses
-    monkeypatch.setattr(Focused, "losses", lambda self, batch: batches.append(batch) or losses(self, batch))
+def test_balance_weights_classes_as_scikit_learn_does(small):
+    class Noting(Focused):
+        method = "noting"
+
+        def losses(self, batch):
+            batches.append(batch)
+            return super().losses(batch)
+
+    batches = []
     uneven = replace(small, samples=tuple(s for s in small.samples if "red" in s.name or "000" in s.name))
-    quick(uneven, balance=True, epochs=1, options={"validation": 0})
+    quick(uneven, Noting, balance=True, epochs=1, options={"validation": 0})
     (batch,) = batches
     assert batch.sample_weight.tolist() == pytest.approx(compute_sample_weight("balanced", batch.classes).tolist())
 
@@ -152,5 +159,5 @@ def test_a_loss_that_is_not_finite_stops_the_fit(small):
     ],
 )
 def test_what_the_user_has_decides(bird_folder, clicks, method, teacher, expected):
-    plan = plan_fit(cx.load_data("images", concepts="concepts.csv", clicks=clicks), method, teacher, {}, False, 0)
-    assert (plan.method, plan.teacher) == expected
+    plan = plan_fit(cx.load_data("images", concepts="concepts.csv", clicks=clicks), method, teacher=teacher)
+    assert (plan.method, plan.teacher.name) == expected

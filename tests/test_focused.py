@@ -10,9 +10,9 @@ from PIL import Image, ImageDraw
 from torch import nn
 
 import concept_xai as cx
+from concept_xai.core.reasons import concept_label
 from concept_xai.data.dataset import Mark
 from concept_xai.data.tables import write_table
-from concept_xai.views.summaries import concept_label
 
 STORED = Path(__file__).parent / "stored"
 SPOTS = {"healthy": None, "rust": (200, 60, 30), "mildew": (240, 220, 60)}

@@ -2,21 +2,23 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import timm
 import torch
+from fixtures.stopping import stopping
 
 import concept_xai as cx
-from concept_xai.backbones.backbone import Backbone, Origin, View
-from concept_xai.backbones.precision import has_bfloat16
+from concept_xai.backbones.backbone import Backbone, Origin
+from concept_xai.backbones.encoder import Encoder, has_bfloat16
 from concept_xai.core.options import Options
+from concept_xai.data.geometry import View
 from concept_xai.data.images import open_photo
 from concept_xai.datasets.synthetic_dataset import example_birds
 from concept_xai.methods.registry import METHODS
 from concept_xai.teachers.clip import crop_boxes, cut_crops, cut_crops_on
 from concept_xai.teachers.tiny_clip import tiny_clip
-from concept_xai.training.checkpoints import Checkpoint
 from concept_xai.training.evaluation import evaluate
 from concept_xai.training.finetuning import FinetuningFeatures
 
@@ -75,7 +77,7 @@ def test_a_transformer_trains_with_fused_attention_and_its_channels_last(gpu, bi
     assert any(
         re.match("aten::_scaled_dot_product_(flash|cudnn|efficient)_attention", e.name) for e in profile.events()
     )
-    assert len(source.views.kept) == 4 * (gpu == "cuda")
+    assert len(source.kept) == 4 * (gpu == "cuda")
     assert network.patch_embed.proj.weight.is_contiguous(memory_format=torch.channels_last) == (gpu == "cuda")
 
 
@@ -103,20 +105,17 @@ def test_a_fine_tune_localises_only_with_the_locality_loss(gpu):
 
 @pytest.mark.parametrize("finetune", [False, True])
 @pytest.mark.parametrize("begins_on_gpu", [False, True])
-def test_a_fit_resumes_on_another_device(gpu, small, monkeypatch, finetune, begins_on_gpu):
+def test_a_fit_resumes_on_another_device(gpu, small, finetune, begins_on_gpu):
     def fit(device, checkpoints=None):
         settings = {"backbone": "tiny-birds", "finetune": finetune, "epochs": 3, "options": {"validation": 0}}
-        return cx.fit(small, **settings, device=device, checkpoints=checkpoints)
+        return cx.fit(small, method, **settings, device=device, checkpoints=checkpoints)
 
-    def save_and_stop(checkpoint, history, kept):
-        save(checkpoint, history, kept)
-        before.extend(history)
-        raise KeyboardInterrupt
-
-    (first, second), save, before = (gpu, "cpu") if begins_on_gpu else ("cpu", gpu), Checkpoint.save, []
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Checkpoint, "save", save_and_stop)
+    method = stopping("focused")
+    first, second = (gpu, "cpu") if begins_on_gpu else ("cpu", gpu)
+    with pytest.raises(KeyboardInterrupt):
         fit(first, "epochs")
+    before = torch.load(*Path("epochs").glob("*.pt"))["history"]
+    method.stops["on"] = False
     resumed, unbroken = fit(second, "epochs"), fit("cpu")
     assert resumed.backbone.device.type == second and resumed.provenance.history[:1] == before
     assert resumed.provenance.history[2]["place"] == pytest.approx(unbroken.provenance.history[2]["place"], rel=0.1)
@@ -126,7 +125,6 @@ def test_a_frozen_transformer_runs_in_bfloat16_where_the_gpu_has_it(gpu):
     torch.manual_seed(0)
     network, pixels = timm.create_model("vit_tiny_patch16_224", num_classes=0), torch.rand(2, 3, 224, 224)
     backbone = Backbone(network, View(), Origin("vit", "timm", {})).to(gpu)
-    exact, backbone.precision = backbone.read_frozen(pixels).grid, "auto"
-    fast = backbone.read_frozen(pixels).grid
+    exact, fast = (Encoder(backbone, name).encode(pixels).grid for name in ("fp32", "auto"))
     assert fast.dtype == torch.float32 and (fast - exact).norm() < 0.03 * exact.norm()
     assert ((fast - exact).norm() > 1e-3 * exact.norm()) == has_bfloat16(torch.device(gpu))

@@ -9,19 +9,18 @@ import pytest
 import torch
 
 import concept_xai as cx
-from concept_xai.backbones.features import cached_features
+from concept_xai.backbones.clip import DenseClip
+from concept_xai.backbones.encoder import Encoder
 from concept_xai.backbones.sources import load_backbone
 from concept_xai.data.dataset import parts_of
 from concept_xai.datasets.synthetic_dataset import example_birds
 from concept_xai.methods.registry import METHODS
-from concept_xai.teachers.clip import Clip, ClipTeacher, clip_prompts
-from concept_xai.teachers.dense_clip import DenseClip
-from concept_xai.teachers.part_finder import PartFinder, doubted, spread_over_classes
+from concept_xai.teachers.clip import ClipTeacher, clip_prompt
+from concept_xai.teachers.names import PartFinder, doubted, spread_over_classes
 from concept_xai.teachers.tiny_clip import tiny_clip
 from concept_xai.training.evaluation import evaluate, score_peaks
 from concept_xai.training.fingerprint import plan_settings
-from concept_xai.training.networks import load_networks, make_training_data
-from concept_xai.training.planning import plan_fit
+from concept_xai.training.planning import load_networks, plan_fit
 from concept_xai.training.warnings import log_confidence
 from concept_xai.utils import console
 
@@ -34,23 +33,23 @@ def unclicked():
 
 
 def fit(data, method=None, epochs=3, **options):
-    options = {"refit": False, "clip_model": tiny_clip(), "names_photos": 96, **options}
+    options = {"refit": False, "clip_model": tiny_clip(), "names_model": tiny_clip(), "names_photos": 96, **options}
     return cx.fit(data, method, teacher="names", subject="bird", backbone="tiny-birds", epochs=epochs, options=options)
 
 
 def plan(data, method=None, teacher=None, **options):
-    return plan_fit(data, method, teacher, options, False, 0)
+    return plan_fit(data, method, teacher=teacher, options=options, backbone="tiny-birds")
 
 
-def find(data):
+def find(data, whole=False, dense_clip=DenseClip):
     """The finder for `data`, and its figures on the test birds."""
     backbone, tested = load_backbone("tiny-birds"), data.split("test")
-    backbone.set_view(data.whole)
-    source = cached_features(backbone, [*tested, *spread_over_classes(data.split("train"), 96)])
-    finder = PartFinder(data, data.split("train"), source, DenseClip(str(tiny_clip()), CPU, data.whole), "bird", 96)
-    points = finder.locate(source(tested).grid)[0][:, finder.target_of]
-    peaks = torch.stack([sample.frame.to_photo(own) for sample, own in zip(tested, points, strict=True)])
-    return finder, lambda judged=data: score_peaks([s.class_name for s in tested], peaks, tested, judged)
+    encoder = Encoder(backbone.with_view(backbone.view.showing(whole)))
+    photos = spread_over_classes(data.split("train"), 96)
+    finder = PartFinder(data, photos, encoder, dense_clip(str(tiny_clip()), encoder), "bird")
+    points = finder.locate(encoder.source(tested)(tested).grid)[0][:, finder.target_of]
+    peaks = torch.stack([encoder.view.frame(s.size).to_photo(rows) for s, rows in zip(tested, points, strict=True)])
+    return finder, lambda judged=data: score_peaks([s.class_name for s in tested], peaks, tested, judged, encoder.view)
 
 
 def with_marks_of(data, *parts):
@@ -66,17 +65,28 @@ def with_marks_of(data, *parts):
         ("focused", None, {}, ("focused", "names")),
         (None, "clip", {}, ("lcbm", "clip")),
         ("lcbm", None, {}, ("lcbm", "clip")),
-        (None, None, {"alpha": 0.2}, ("lcbm", "clip")),
-        (None, None, {"preset": "cub"}, ("lcbm", "clip")),
-        (None, None, {"lcbm.epochs": 2}, ("lcbm", "clip")),
-        (None, None, {"crop_size": 32}, ("lcbm", "clip")),
+        (None, None, {"crop_size": 32}, ("focused", "names")),
+        ("focused", None, {"crop_size": 32}, ("focused", "names")),
         ("lcbm", "names", {}, ("lcbm", "names")),
     ],
 )
 def test_what_is_chosen_without_marks(unclicked, method, teacher, options, chosen):
     bare = replace(unclicked, samples=tuple(replace(s, annotations=()) for s in unclicked.samples))
     made = plan(bare, method, teacher, **options)
-    assert (made.method, made.teacher) == chosen
+    assert (made.method, made.teacher.name) == chosen
+
+
+@pytest.mark.parametrize("options", [{"alpha": 0.2}, {"preset": "fitzpatrick17k"}, {"lcbm.epochs": 2}])
+def test_an_option_of_another_method_does_not_choose_it_but_names_it(unclicked, options):
+    with pytest.raises(cx.InputError, match=r"is for lcbm, but the method is focused.*--method"):
+        plan(unclicked, **options)
+
+
+def test_no_option_sets_another_and_one_without_effect_is_named(small, capsys):
+    options = {"clip_model": "elsewhere", "crop_size": 32, "validation": 0}
+    model = cx.fit(small, backbone="tiny-birds", epochs=1, options=options)
+    assert model.provenance.teacher == "clicks" and model.options.names_model == cx.ConceptOptions.names_model
+    assert "have no effect here: clip_model, crop_size." in capsys.readouterr().out
 
 
 def test_the_focused_model_learns_its_parts_and_the_run_keeps_the_confidence(unclicked, photos, tmp_path):
@@ -103,7 +113,7 @@ def test_it_teaches_every_method_that_takes_a_teacher(bird_folder, method, brief
     Path("bare.csv").write_text("\n".join(dict.fromkeys(",".join(row[1:]) for row in rows)))  # so that it is needed
     data = cx.load_data("images", concepts="concepts.csv" if method == "labo" else "bare.csv")
     if method in ("labo", "sparse-cbm", "black-box"):
-        assert plan(data, method, "names").teacher == ""
+        assert plan(data, method, "names").teacher.name == ""
         return
     model = fit(data, method, epochs=1, **({"steps": 20, "least_similarity": 0} if method == "lf-cbm" else {}))
     assert model.provenance.teacher == "names" and model.explain(data.samples[0].path).logits.isfinite().all()
@@ -121,14 +131,18 @@ def test_concepts_without_a_part_are_found_by_their_own_text(unclicked):
 
 
 def test_padding_is_not_taken_for_the_background(unclicked):
-    result = find(unclicked.with_view("whole"))[1]()
+    result = find(unclicked, whole=True)[1]()
     assert result.pointing > result.swapped + 40
 
 
-def test_a_description_takes_the_place_of_the_name(unclicked, monkeypatch):
-    asked, embed = [], DenseClip.embed_texts
-    monkeypatch.setattr(DenseClip, "embed_texts", lambda self, texts: asked.extend(texts) or embed(self, texts))
-    find(replace(unclicked, part_descriptions={"tail": "the long feathers"}))
+def test_a_description_takes_the_place_of_the_name(unclicked):
+    class Listening(DenseClip):
+        def embed_texts(self, texts):
+            asked.extend(texts)
+            return super().embed_texts(texts)
+
+    asked = []
+    find(replace(unclicked, part_descriptions={"tail": "the long feathers"}), dense_clip=Listening)
     assert {"the long feathers", "a bird's wing"} <= set(asked) and "a bird's tail" not in asked
 
 
@@ -152,9 +166,9 @@ def test_descriptions_in_the_concept_table(bird_folder, rows, outcome):
 
 def test_clicks_teach_their_parts_and_names_the_rest(birds):
     def places(data, teacher):
-        made = plan(data, "focused", teacher, clip_model=tiny_clip(), names_photos=96)
-        own = make_training_data(made, load_networks(made, "tiny-birds", None, CPU)).teacher
-        return made.teacher, own, own.places(made.photos[:20])
+        made = plan(data, "focused", teacher, names_model=tiny_clip(), names_photos=96)
+        fitted = load_networks(made, CPU).teacher.fit(made.data, made.photos)
+        return fitted.name, fitted, fitted.places(made.photos[:20])
 
     chosen, teacher, mixed = places(with_marks_of(birds, "tail"), None)
     by_clicks, by_names = places(birds, "clicks")[2], places(with_marks_of(birds), "names")[2]
@@ -173,15 +187,17 @@ def test_a_misspelt_part_is_not_left_to_its_name(birds):
 def test_the_doubted_parts_are_named_with_the_flags_that_ask_for_them(unclicked, caplog):
     confidence = {"beak": 0.8, "tail": 0.3, "wing": 0.1}
     with caplog.at_level(logging.INFO, "concept_xai"):
-        log_confidence(plan(unclicked, teacher="names"), confidence)
+        log_confidence(unclicked, confidence)
     assert doubted(confidence) == ["wing", "tail"]
     assert "doubts that it found 'wing', 'tail'" in caplog.text and "--parts wing,tail" in caplog.text
 
 
-def test_confidence_falls_where_the_dense_model_sees_noise(unclicked, monkeypatch):
-    sure, embed, generator = find(unclicked)[0].confidence, DenseClip.embed_patches, torch.Generator().manual_seed(0)
-    monkeypatch.setattr(DenseClip, "embed_patches", lambda *a: torch.randn(embed(*a).shape, generator=generator))
-    unsure = find(unclicked)[0].confidence
+def test_confidence_falls_where_the_dense_model_sees_noise(unclicked):
+    class Noisy(DenseClip):
+        def embed_patches(self, samples):
+            return torch.randn(super().embed_patches(samples).shape, generator=torch.Generator().manual_seed(0))
+
+    sure, unsure = (find(unclicked, dense_clip=kind)[0].confidence for kind in (DenseClip, Noisy))
     assert set(doubted(unsure)) == set(unsure) and sum(sure.values()) > 2 * sum(unsure.values())
 
 
@@ -189,18 +205,20 @@ def test_options_of_one_teacher_leave_the_fingerprints_of_others_alone(birds):
     def options(teacher, **given):
         return plan_settings(plan(birds, "focused", teacher, **given))["options"]
 
-    new = {"subject", "names_model", "names_photos", "centre_scores"}
-    assert new.isdisjoint(options("clip")) and options("clicks", subject="bird", names_photos=9) == options("clicks")
+    assert options("clip", names_photos=9) == options("clip")
+    assert options("clicks", subject="bird", names_photos=9, crop_size=32) == options("clicks")
     assert options("names", subject="bird") != options("names") != options("names", names_photos=9)
     assert options("clip", subject="bird") != options("clip") != options("clip", centre_scores=True)
 
 
 def test_the_clip_teachers_options_and_that_presets_leave_them_off(small):
-    photos, clip = small.split("train")[:2], Clip(str(tiny_clip()), CPU)
-    plain, centred = (ClipTeacher(small, photos, clip, 56, 7, centre=on).scores(photos) for on in (False, True))
+    def teacher(**options):
+        return ClipTeacher(Encoder(load_backbone("tiny-birds")), str(tiny_clip()), **options).fit(small, photos)
+
+    photos = small.split("train")[:2]
+    plain, centred = (teacher(centre_scores=on).scores(photos) for on in (False, True))
     assert torch.allclose(centred, plain - plain.mean(dim=2, keepdim=True), atol=1e-5)
-    name = small.concepts[0].name
-    assert [clip_prompts(small, s)[0] for s in ("", "owl")] == [name, f"a close-up photo of an owl's {name}"]
+    assert [clip_prompt("red crown", s) for s in ("", "owl")] == ["red crown", "a close-up photo of an owl's red crown"]
     options = plan(small, "lcbm", "clip", preset="cub").options
     assert (options.subject, options.centre_scores) == ("", False)
 

@@ -17,10 +17,10 @@ from test_backbones import FAMILIES
 from torch import nn
 
 import concept_xai as cx
-from concept_xai.backbones.backbone import View
 from concept_xai.backbones.sources import load_backbone
 from concept_xai.cli.parser import main
 from concept_xai.data.dataset import Concept
+from concept_xai.data.geometry import View
 from concept_xai.data.images import open_photo
 from concept_xai.exporting import onnx_file
 from concept_xai.methods.registry import METHODS

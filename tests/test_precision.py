@@ -14,13 +14,12 @@ from PIL import ExifTags, Image
 from torch import nn
 
 import concept_xai as cx
-from concept_xai.backbones import precision
+from concept_xai.backbones import encoder as precision
 from concept_xai.backbones.backbone import Backbone
-from concept_xai.backbones.features import cached_features, live_features
+from concept_xai.backbones.clip import DenseClip
+from concept_xai.backbones.encoder import Encoder
 from concept_xai.backbones.sources import load_backbone
-from concept_xai.comparison.result_cache import ResultCache
-from concept_xai.teachers.clip import Clip, ClipTeacher
-from concept_xai.teachers.dense_clip import DenseClip
+from concept_xai.teachers.clip import ClipTeacher
 from concept_xai.teachers.tiny_clip import tiny_clip
 
 STORED, CPU = Path(__file__).parent / "stored", torch.device("cpu")
@@ -62,10 +61,7 @@ def test_bfloat16_is_chosen_where_the_processor_has_it():
 def test_auto_leaves_a_small_network_and_a_users_own_in_single_precision(monkeypatch):
     monkeypatch.setattr(precision, "has_bfloat16", lambda _: True)
     for backbone in (load_backbone("tiny-birds"), load_backbone(nn.Conv2d(3, 400, 32, 32))):
-        backbone.precision = "auto"
-        assert not backbone.inference.bfloat16
-        backbone.precision = "bf16"
-        assert backbone.inference.bfloat16
+        assert not Encoder(backbone, "auto").inference.bfloat16 and Encoder(backbone, "bf16").inference.bfloat16
 
 
 def test_a_fit_in_bfloat16_is_near_the_exact_one_and_its_sums_are_exact(fast, small, passes, command):
@@ -97,7 +93,7 @@ def test_an_older_run_stays_in_fp32_unless_another_precision_is_asked_for(fast, 
 
     assert logit() == logit("--precision", "fp32") != logit("--precision", "auto") == logit("--precision", "bf16")
     cx.load(run).save(tmp_path / "again")
-    assert cx.load(tmp_path / "again").backbone.inference == precision.InferenceSettings()
+    assert cx.load(tmp_path / "again").photo_encoder.inference == precision.InferenceSettings()
     with pytest.raises(cx.InputError, match="auto, fp32, bf16"):
         cx.load(run, precision="fp16")
 
@@ -109,41 +105,34 @@ def test_explain_reads_the_cache_and_gives_what_it_would_without(fast, small, pa
     passes.clear()
     cached = model.explain(photos)
     assert [count for count, _ in passes] == [3]
-    shutil.rmtree(Path(os.environ["CONCEPT_XAI_CACHE"], "features-2"))
+    shutil.rmtree(Path(os.environ["CONCEPT_XAI_CACHE"], "features-3"))
     torch.testing.assert_close(model.explain(photos).scores, cached.scores, atol=2e-5, rtol=0)
-    assert passes[-1][0] == 8 and not Path(os.environ["CONCEPT_XAI_CACHE"], "features-2").exists()
+    assert passes[-1][0] == 8 and not Path(os.environ["CONCEPT_XAI_CACHE"], "features-3").exists()
 
 
 def test_a_callers_autocast_does_not_reach_the_cache(fast, small):
     backbone, photos = load_backbone("tiny-birds"), small.samples[:2]
     with torch.autocast("cpu", torch.bfloat16):
-        source = cached_features(backbone, photos)
-    assert torch.equal(source(photos).grid, live_features(backbone)(photos).grid.half().float())
+        source = Encoder(backbone).source(photos)
+    assert torch.equal(source(photos).grid, Encoder(backbone).read(photos).grid.half().float())
 
 
 def test_the_teachers_networks_keep_their_precisions_apart(fast, small):
-    clip, dense, photos = Clip(str(fast), CPU), DenseClip(str(fast), CPU), small.split("train")[:1]
-
     def read(name):
-        clip.backbone.precision = dense.precision = name
-        return ClipTeacher(small, photos, clip, 56, 7).scores(photos), dense.embed_patches(photos).float()
+        encoder, photos = Encoder(load_backbone("tiny-birds"), name), small.split("train")[:1]
+        scores = ClipTeacher(encoder, str(fast)).fit(small, photos).scores(photos)
+        return scores, DenseClip(str(fast), encoder).embed_patches(photos).float()
 
     for halved, exact in zip(read("auto"), read("fp32"), strict=True):
         assert 0 < (halved - exact).norm() < 0.05 * exact.norm()
 
 
-def test_a_comparison_goes_on_in_the_precision_in_which_it_began(fast, small, passes):
-    def compare(out, **options):
-        passes.clear()
-        cx.compare(small, "focused", out=out, seeds=1, trials=1, **BRIEF, options=options)
-        return len(list(Path(out, "fits").iterdir()))
+def test_a_comparison_keeps_the_fits_of_two_precisions_apart(fast, small):
+    def compare(name):
+        cx.compare(small, "focused", out="table", seeds=1, trials=1, **BRIEF, options={"backbone_precision": name})
+        return len(list(Path("table/fits").iterdir()))
 
-    assert compare("exact", backbone_precision="fp32") == compare("exact") == 1
-    assert compare("exact", backbone_precision="auto") == 2 and torch.bfloat16 in {kind for _, kind in passes}
-    Path("damaged/fits").mkdir(parents=True)
-    Path("damaged/fits/cut.json").write_text('{"settings": {"inferen')
-    compare("damaged")
-    assert not ResultCache(Path("damaged/fits")).is_full_precision()
+    assert [compare(name) for name in ("fp32", "fp32", "auto", "bf16")] == [1, 1, 2, 2]
 
 
 @pytest.mark.parametrize("orientation", [1, 6])
@@ -164,9 +153,9 @@ def test_the_cache_keeps_a_reduced_photo_apart_from_the_whole_one(fast, bird_fol
     Image.open(path).resize((1200, 960)).save(path)
     backbone, found = load_backbone("tiny-birds"), []
     photos = [sample for sample in cx.load_data("images").samples if sample.size == (1200, 960)]
-    for backbone.precision in ("auto", "fp32"):
-        found.append(cached_features(backbone, photos)(photos).grid)
-        assert torch.equal(found[-1], live_features(backbone)(photos).grid.half().float())
+    for encoder in (Encoder(backbone, "auto"), Encoder(backbone, "fp32")):
+        found.append(encoder.source(photos)(photos).grid)
+        assert torch.equal(found[-1], encoder.read(photos).grid.half().float())
     assert not torch.equal(*found)
 
 

@@ -12,12 +12,10 @@ from PIL import Image
 from transformers import ViTConfig, ViTModel
 
 import concept_xai as cx
-from concept_xai.backbones import features
 from concept_xai.backbones.colours import colour_histograms
 from concept_xai.core.model import explain_samples
-from concept_xai.core.reasons import present_concepts, top_five
+from concept_xai.core.reasons import concept_label, prediction_summary, present_concepts, top_five
 from concept_xai.data.images import open_photo
-from concept_xai.views.summaries import concept_label, prediction_summary
 
 
 def test_its_top_terms_are_present_where_the_logits_themselves_would_give_absences(focused, birds):
@@ -59,7 +57,7 @@ def test_colours_are_those_of_the_photo_whether_cached_or_not_and_cost_no_second
     photos = small.samples[:5]
     opened = Mock(wraps=Image.open)
     monkeypatch.setattr(Image, "open", opened)
-    (cached,) = explain_samples(focused, photos, features.cached_features(focused.backbone, photos))
+    (cached,) = explain_samples(focused, photos)
     assert opened.call_count == len(photos)
     torch.testing.assert_close(cached.scores, focused.explain([p.path for p in photos]).scores, atol=0.02, rtol=0)
 

@@ -81,7 +81,10 @@ def test_a_misspelt_class_in_a_list_gets_its_row(small, capsys):
 @pytest.mark.parametrize("method", ["lcbm", "labo", "lf-cbm", "sparse-cbm"])
 def test_a_concept_too_long_for_clip_is_refused_before_any_photo_is_read(bird_folder, method):
     Path("concepts.csv").write_text(Path("concepts.csv").read_text() + f"red-crowned fantail,{'very ' * 80}red,\n")
-    data, options = cx.load_data("images", concepts="concepts.csv"), {"clip_model": tiny_clip()}
+    data, options = (
+        cx.load_data("images", concepts="concepts.csv"),
+        {"clip_model": tiny_clip(), "names_model": tiny_clip()},
+    )
     for sample in data.samples:
         sample.path.write_text("Whatever reads this photo fails with another message.")
     with pytest.raises(cx.InputError, match=r"'very very.*longer than CLIP's"):

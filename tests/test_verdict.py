@@ -9,7 +9,7 @@ import torch
 from fixtures.planted_models import FAULTY_READERS, doubtful_reader, faulty_model, planted_model, tile_dataset
 
 import concept_xai as cx
-from concept_xai.auditing.definitions import CONTROL_MEANINGS, METRIC_MEANINGS
+from concept_xai.auditing.measures import CONTROL_MEANINGS, METRIC_MEANINGS
 from concept_xai.data.dataset import Mark
 
 pytestmark = pytest.mark.usefixtures("brief_audits")

@@ -79,5 +79,5 @@ def test_training_sees_what_explaining_does(wide, method, more):
 
 
 def test_the_click_tool_dims_nothing(wide, tmp_path):
-    state = ClickSession(wide.with_view("whole"), Path(tmp_path, "clicks.csv"), 2, "tiny-birds", "cpu").reply({})
+    state = ClickSession(wide, Path(tmp_path, "clicks.csv"), 2, "tiny-birds", "cpu", view="whole").reply({})
     assert state["photo"]["window"] == (0, -0.75, 1, 1.75)

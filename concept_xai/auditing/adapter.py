@@ -13,11 +13,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ..backbones.backbone import View
 from ..core.explanation import Explainer, Explanation
 from ..core.model import as_photo_list, eval_mode, photo_names
 from ..data.dataset import Concept
-from ..data.geometry import Geometry
+from ..data.geometry import Geometry, View
 from ..data.images import Photo, Photos, open_photo
 from ..metrics.maps import is_flat
 from ..utils.console import batches

@@ -140,7 +140,7 @@ def _describe(model: Explainer) -> str:
     method = f"{model.method} on {model.backbone.origin.label}"
     if model.provenance.finetuned:
         method += ", fine-tuned"
-    if model.backbone.inference.bfloat16:
+    if model.photo_encoder.inference.bfloat16:
         method += ", in bfloat16"
     return f"the run {model.run_name} ({method})" if model.run_name else f"the method {method}"
 

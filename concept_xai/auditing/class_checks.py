@@ -17,8 +17,7 @@ from .checks import AuditContext, MetricInfo, Section
 from .eval_set import EvalSet
 from .results import Answer, AuditResults, Measure, Metrics, compared, graded
 from ..backbones.normalisation import Standardise
-from ..core.logistic_head import fit_logistic_head
-from ..core.sparse_head import fit_sparse_head
+from ..core.sparse_head import fit_logistic_head, fit_sparse_head
 from ..data.tables import normalise_name
 from ..metrics import classification
 from ..metrics.bootstrap import MODEL, macro_average, ratio

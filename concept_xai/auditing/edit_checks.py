@@ -87,7 +87,7 @@ class ImageEditor:
             yield row, self.view(row), {part: self.region(row, marks) for part, marks in parts.items()}
 
     def view(self, row: int) -> Image.Image:
-        min_side = self.model.backbone.inference.min_side if isinstance(self.model, Model) else 0
+        min_side = self.model.photo_encoder.inference.min_side if isinstance(self.model, Model) else 0
         image = decode_photo(self.eval_set.photos[row].path, min_side).image
         return replace(self.eval_set.frames[row].scaled(self.size), photo_size=image.size).view(image)
 
@@ -282,7 +282,7 @@ def _background(audit: AuditContext) -> Iterator[Measure]:
     right = torch.zeros(3, len(boxed))
     tried = torch.zeros_like(boxed)
     for row, view, _ in editor.views(boxed | eval_set.has_marks, "Hiding objects"):
-        inside = object_mask(eval_set.photos[row], eval_set.marks[row], editor.size, editor.square)
+        inside = object_mask(eval_set.photos[row], eval_set.view, editor.size, editor.square)
         if inside.any():
             edited = editor.explain([edits.black_out(view, inside), edits.black_out(view, ~inside)]).predictions
             right[:, row] = torch.tensor([*edited.tolist(), editor.unedited(row, view)[1]]) == eval_set.classes[row]

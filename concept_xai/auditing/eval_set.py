@@ -17,12 +17,11 @@ from torch import Tensor
 from ..core.explanation import Explainer, Explanation
 from ..core.model import Provenance
 from ..data.dataset import Concept, Dataset, Mark, Sample
-from ..data.duplicates import find_duplicates
 from ..data.findings import with_findings
-from ..data.geometry import Geometry
+from ..data.geometry import Geometry, View
 from ..data.images import Photo
 from ..data.marks import marks_in_view
-from ..data.splits import draw_test_photos
+from ..data.splits import draw_test_photos, find_duplicates
 from ..data.tables import english_name, normalise_name
 from ..metrics.bootstrap import group_ids
 from ..training.warnings import warn_of_dropped_classes
@@ -171,14 +170,18 @@ class EvalSet:
         values = max(len(self.example.concepts) * len(self.example.classes), self.example.attention.numel(), 1)
         return min(32, 2**23 // values + 1)
 
+    @property
+    def view(self) -> View:
+        return View.of(self.example.geometry[0])
+
     @cached_property
     def frames(self) -> list[Geometry]:
-        return [sample.frame for sample in self.photos]
+        return [self.view.frame(sample.size) for sample in self.photos]
 
     @cached_property
     def marks(self) -> list[dict[str, list[Mark]]]:
         "Those in view on each photo, by part."
-        return [marks_in_view(sample) for sample in self.photos]
+        return [marks_in_view(sample, self.view) for sample in self.photos]
 
     @cached_property
     def has_marks(self) -> Tensor:
@@ -247,8 +250,7 @@ def make_eval_set(model: Explainer, data: Dataset) -> EvalSet:
     example = explain_checked(model, [choose_photos(model, data)[0][0].path])
     _warn_of_unknown_training(model, data)
     data = _without_unknown_classes(data, example.classes)
-    geometry = example.geometry[0]
-    data = align_to_model(model, example, data).with_view("whole" if geometry.whole else "centre", geometry.aspect)
+    data = align_to_model(model, example, data)
     data = with_findings(data, data.samples)
     return EvalSet(example, data, *choose_photos(model, data))
 

@@ -59,7 +59,9 @@ def run_judge(audit: AuditContext) -> Judgement:
     priority = torch.rand(len(wanted), generator=audit.generator())
     priority += eval_set.has_marks.float() + (~eval_set.labels.isnan()).any(dim=1)
     wanted[priority.argsort(descending=True)[audit.judge.photos :]] = False
-    return judge_photos(audit.judge, eval_set.photos, eval_set.example.concepts, wanted & _named(eval_set))
+    return judge_photos(
+        audit.judge, eval_set.photos, eval_set.example.concepts, wanted & _named(eval_set), eval_set.view
+    )
 
 # %% ../../nbs/auditing/11_judge_checks.ipynb #e37692ed
 _ANSWERED = "needs usable replies from the judge"

@@ -79,7 +79,9 @@ class _MapPairs:
         self.hits = torch.zeros(3, *self.scored.shape).bool()
         if columns:
             peaks = with_control_peaks(predictions.peak[:, columns], eval_set.photos, data)
-            self.hits[..., columns], self.scored[:, columns] = pointing_hits(peaks, eval_set.photos, data)
+            self.hits[..., columns], self.scored[:, columns] = pointing_hits(
+                peaks, eval_set.photos, data, eval_set.view
+            )
         self.scored &= eval_set.expected(predictions.presence) if wanted is None else wanted
         self.held = self.scored & predictions.held[:, None]
         self.blob = maps.centre_map(eval_set.cells)
@@ -277,7 +279,7 @@ def _peaks(audit: AuditContext) -> Iterator[Measure]:
     central, on_object, areas, centres = torch.zeros(4, *top.shape)
     for row in top.any(dim=1).nonzero()[:, 0].tolist():
         peaks = eval_set.frames[row].to_view(audit.predictions.peak[row].nan_to_num())
-        inside = object_mask(eval_set.photos[row], eval_set.marks[row], size, audit.square or EDITED_SQUARE)
+        inside = object_mask(eval_set.photos[row], eval_set.view, size, audit.square or EDITED_SQUARE)
         central[row] = (peaks - 0.5).norm(dim=1) <= 1 / 14
         on_object[row] = inside.flatten()[cells_at(peaks, size)]
         areas[row] = inside.float().mean()

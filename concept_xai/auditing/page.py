@@ -15,8 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from . import text
-from .definitions import CONTROL_MEANINGS
-from .measures import METRICS, SECTIONS
+from .measures import CONTROL_MEANINGS, METRICS, SECTIONS
 from .results import AuditResults, Metric, Metrics
 from .verdict import VerdictItem, overall_verdict
 from ..utils.figures import BLUE, GREY, ORANGE, chart

@@ -9,13 +9,13 @@ __all__ = ['has_hook', 'Predictions', 'seeded_sample', 'check_memory', 'collect_
 # %% ../../nbs/auditing/05_predictions.ipynb #56e2946a
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from .eval_set import EvalSet, explain_checked
-from ..backbones.features import feature_source
+from ..core.bottleneck import PrototypeModel
 from concept_xai.core.explanation import (
     Explainer,
     Explanation,
@@ -24,11 +24,12 @@ from concept_xai.core.explanation import (
     has_vector_concepts,
     patch_activity,
 )
-from ..core.model import Model, eval_mode, explain_features, overrides_explain
+from ..core.model import Model, eval_mode, explain_batches, overrides_explain
 from ..core.reasons import present_concepts
 from ..core.regions import find_regions
 from ..data.dataset import Box, Sample
 from ..data.findings import finding_parts
+from ..data.images import Photo
 from ..metrics.interventions import rank_fractions, removal_curves
 from ..utils.console import batches, progress
 from ..utils.errors import InputError
@@ -40,10 +41,10 @@ def has_hook(model: object, hook: str) -> bool:
     return callable(method) and not isinstance(method, nn.Module)  # a layer may well be called `embed`
 
 
-def _call_hook(model: object, hook: str, batch: Sequence[Sample]) -> Tensor:
+def _call_hook(model: object, hook: str, photos: Sequence[Photo]) -> Tensor:
     if not has_hook(model, hook):
-        return torch.zeros(len(batch), 0)
-    return torch.as_tensor(getattr(model, hook)([sample.path for sample in batch])).detach().float().cpu()
+        return torch.zeros(len(photos), 0)
+    return torch.as_tensor(getattr(model, hook)(photos)).detach().float().cpu()
 
 
 def _read(
@@ -52,19 +53,17 @@ def _read(
     "Each batch's explanation, embedding (batch, width) and prototypes' maps. A missing hook gives (batch, 0)."
     if not isinstance(model, Model) or overrides_explain(model):
         for batch in progress(batches(samples, size), task):
-            explanation = explain_checked(model, [sample.path for sample in batch])
-            yield explanation, _call_hook(model, "embed", batch), _call_hook(model, "prototype_similarity", batch)
+            photos = [sample.path for sample in batch]
+            explanation = explain_checked(model, photos)
+            yield explanation, _call_hook(model, "embed", photos), _call_hook(model, "prototype_similarity", photos)
         return
-    with eval_mode(model):
-        source = feature_source(model.backbone, samples, model.provenance.finetuned)
-    for batch in progress(batches(samples, size), task):
+    for explanation, features in explain_batches(model, model.photo_encoder.stream_samples(samples, size)):
         with eval_mode(model):
-            features = source(batch)
-            if has_hook(model, "prototype_maps"):
-                similarity = cast(Any, model).prototype_maps(features).cpu()
+            if isinstance(model, PrototypeModel):
+                similarity = model.prototype_maps(features).cpu()
             else:
-                similarity = _call_hook(model, "prototype_similarity", batch)
-        yield explain_features(model, batch, features), features.token.cpu(), similarity
+                similarity = _call_hook(model, "prototype_similarity", explanation.photos)
+        yield explanation, features.token.cpu(), similarity
 
 # %% ../../nbs/auditing/05_predictions.ipynb #41750495
 def _head_inputs(explanation: Explanation) -> Tensor:

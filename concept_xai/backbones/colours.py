@@ -18,9 +18,8 @@ COLOUR_BINS = _LEVELS**3
 def colour_histograms(pixels: Tensor, rows: int, columns: int) -> Tensor:
     "From views (batch, 3, height, width), from 0 to 1, to (batch, positions, 64), with red as the slowest axis."
     samples = F.interpolate(pixels, (rows * _SAMPLES, columns * _SAMPLES), mode="bilinear")
-    patches = (
-        samples.unflatten(3, (columns, -1)).unflatten(2, (rows, -1)).permute(1, 0, 2, 4, 3, 5).flatten(4).flatten(2, 3)
-    )
+    patches = samples.unflatten(3, (columns, -1)).unflatten(2, (rows, -1))
+    patches = patches.permute(1, 0, 2, 4, 3, 5).flatten(4).flatten(2, 3)  # (3, batch, positions, samples)
     levels = torch.arange(_LEVELS, device=pixels.device)
     red, green, blue = (1 - (patches[..., None] * (_LEVELS - 1) - levels).abs()).clamp_min(0)
     shares = (red[..., None] * green[..., None, :]).flatten(3).mT @ blue / _SAMPLES**2

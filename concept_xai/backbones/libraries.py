@@ -23,8 +23,9 @@ from huggingface_hub import logging as hub_logging
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from .backbone import Backbone, Origin, View
+from .backbone import Backbone, Origin
 from .dinov2 import Dinov2
+from ..data.geometry import View
 from ..utils.console import log
 from ..utils.errors import InputError, first_line
 
@@ -54,9 +55,9 @@ def download_errors(name: str, fix: str) -> Iterator[None]:
 
 def hub_file(name: str, file: str) -> Path:
     "A `file` of the model `OWNER/NAME[@REVISION]`. If it was downloaded before, the hub is not asked again."
-    repository, revision = name.partition("@")[0], name.partition("@")[2] or None
-    found = try_to_load_from_cache(repository, file, revision=revision)
-    return Path(found if isinstance(found, str) else hf_hub_download(repository, file, revision=revision))
+    repository, _, revision = name.partition("@")
+    cached = try_to_load_from_cache(repository, file, revision=revision or None)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, file, revision=revision or None))
 
 
 def _with_weights(network: nn.Module, weights: StateDict) -> nn.Module:
@@ -75,18 +76,22 @@ def fetch_timm(name: str, size: int | None) -> Backbone:
     "A timm model by its name, from any account on the hub, or from a folder that `timm.models.save_for_hf` wrote."
     import timm
 
-    source, config = name.removeprefix("timm/"), {}
+    source = name.removeprefix("timm/")
+    config = {}
     if Path(name).is_dir():
-        source, config = f"local-dir:{name}", json.loads(Path(name, "config.json").read_bytes())
+        source = f"local-dir:{name}"
+        config = json.loads(Path(name, "config.json").read_bytes())
     elif "/" in source:
-        repository = name.removeprefix(HUB_PREFIX)
-        source, config = HUB_PREFIX + repository, json.loads(hub_file(repository, "config.json").read_bytes())
-    # An older checkpoint has its settings at the top of the file.
+        source = HUB_PREFIX + name.removeprefix(HUB_PREFIX)
+        config = json.loads(hub_file(name.removeprefix(HUB_PREFIX), "config.json").read_bytes())
+    # Some checkpoints have their settings at the top of the file.
     settings = config.get("pretrained_cfg", config) or timm.models.get_pretrained_cfg(source).to_dict()
     view = timm_view(settings, size)
-    arguments = {"num_classes": 0, **({"img_size": view.size} if settings.get("fixed_input_size") else {})}
+    arguments = {"num_classes": 0}
+    if settings.get("fixed_input_size"):
+        arguments["img_size"] = view.size
     network = timm.create_model(source, pretrained=True, **arguments)  # it adds the checkpoint's own arguments
-    arguments = {**(config.get("model_args") or {}), **arguments}
+    arguments = (config.get("model_args") or {}) | arguments
     blueprint = {"architecture": network.pretrained_cfg["architecture"], "arguments": arguments}
     return Backbone(network, view, Origin(name, "timm", blueprint))
 
@@ -129,7 +134,7 @@ def _processor_size(settings: dict[str, Any]) -> tuple[int, str]:
     if crop or not settings.get("size"):
         return native, ""
     if "crop_pct" in settings:  # ConvNeXt's processor, which ResNets use too
-        return native, "squash" * (native >= 384)
+        return native, "squash" if native >= 384 else ""
     if isinstance(side, dict) and "shortest_edge" in side:
         return native, ""
     return native, "pad" if settings.get("do_pad") else "squash"
@@ -198,23 +203,21 @@ def checkpoint_weights(network: Any) -> StateDict:
 def rebuild_transformers(blueprint: dict[str, Any], weights: StateDict) -> nn.Module:
     if Dinov2.supports(blueprint):
         with torch.device("meta"):  # no time is spent on random weights
-            (plain := Dinov2(blueprint)).load_state_dict(weights, assign=True)
+            plain = Dinov2(blueprint)
+        plain.load_state_dict(weights, assign=True)
         return plain
     with _transformers() as library:
         config = library.AutoConfig.for_model(**blueprint)
-        network: nn.Module = library.MODEL_MAPPING[type(config)].from_pretrained(
-            None, config=config, state_dict=weights
-        )
+        model_class = library.MODEL_MAPPING[type(config)]
+        network: nn.Module = model_class.from_pretrained(None, config=config, state_dict=weights)
     return network
 
 # %% ../../nbs/backbones/04_libraries.ipynb #e9ef6d0b
 def embed_sentences(name: str, texts: Sequence[str]) -> Tensor:
     "Unit vectors for `texts`, (texts, width)."
     with download_errors(name, "give --set sentence_model=FOLDER"), _transformers() as library:
-        tokenizer, network = (
-            kind.from_pretrained(name, trust_remote_code=False) for kind in (library.AutoTokenizer, library.AutoModel)
-        )
-    network.requires_grad_(False)
+        tokenizer = library.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        network = library.AutoModel.from_pretrained(name, trust_remote_code=False).requires_grad_(False)
     states = (network(**tokenizer(text, return_tensors="pt", truncation=True)).last_hidden_state for text in texts)
     return nn.functional.normalize(torch.cat([state.mean(dim=1) for state in states]))
 
@@ -223,15 +226,16 @@ def fetch_clip(name: str, size: int | None = None) -> tuple[Any, View, str]:
     "A whole open_clip model, its view, and the name under which open_clip knows its settings and its tokenizer."
     import open_clip
 
+    source, tag = name, ""
     if Path(name).is_dir():
-        source, tag = f"local-dir:{name}", ""
-    else:
-        source, _, tag = (name, "", "") if name.startswith("hf-hub:") else name.partition(":")
-        if not tag and not name.startswith("hf-hub:"):
+        source = f"local-dir:{name}"
+    elif not name.startswith(HUB_PREFIX):
+        source, _, tag = name.partition(":")
+        if not tag:
             tags = open_clip.list_pretrained_tags_by_model(source)
             example = f"{source}:{tags[0]}" if tags else "ViT-B-16-quickgelu:openai"
             raise InputError(f"{name} is no folder, and names no weights. Write it like {example}.")
-        if tag and open_clip.get_pretrained_cfg(source, tag).get("quick_gelu") and "quickgelu" not in source:
+        if open_clip.get_pretrained_cfg(source, tag).get("quick_gelu") and "quickgelu" not in source:
             raise InputError(f"The {tag} weights were trained with QuickGELU. Write {source}-quickgelu:{tag}.")
     model = open_clip.create_model(source, tag or None, force_image_size=size, require_pretrained=True).eval()
     settings = open_clip.get_model_preprocess_cfg(model)

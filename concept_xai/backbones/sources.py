@@ -8,6 +8,7 @@ __all__ = ['DEFAULT_BACKBONE', 'is_clip_source', 'load_backbone', 'stored_weight
 # %% ../../nbs/backbones/05_sources.ipynb #50c4821d
 import copy
 import json
+import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,7 +18,7 @@ from typing import Any
 from huggingface_hub.errors import EntryNotFoundError
 from torch import nn
 
-from .backbone import Backbone, Origin, View
+from .backbone import Backbone, Origin
 from concept_xai.backbones.libraries import (
     HUB_PREFIX,
     StateDict,
@@ -33,6 +34,7 @@ from concept_xai.backbones.libraries import (
     timm_view,
 )
 from .tiny import TINY_NAME, TINY_VIEW, pretrained_tiny_network, tiny_network
+from ..data.geometry import View
 from ..utils.errors import InputError, suggest
 from ..utils.files import PathLike
 
@@ -45,9 +47,10 @@ def is_clip_source(source: PathLike | nn.Module) -> bool:
     "Whether `source` is the name or the folder of an open_clip model."
     if isinstance(source, nn.Module):
         return False
-    if (folder := Path(source).expanduser()).is_dir():
-        return (folder / "open_clip_config.json").is_file()
-    if (name := str(source)).startswith(HUB_PREFIX):
+    name = os.path.expanduser(source)
+    if Path(name).is_dir():
+        return Path(name, "open_clip_config.json").is_file()
+    if name.startswith(HUB_PREFIX):
         with download_errors(name, "name a folder that holds the model"):
             return _fetch_for_name(name) is fetch_open_clip
     return ":" in name
@@ -97,31 +100,24 @@ def _fetch_for_name(name: str) -> _Fetch:
     raise InputError(f"There is no backbone called {name!r}.{fix or ' Give a timm name, OWNER/NAME or a folder.'}")
 
 # %% ../../nbs/backbones/05_sources.ipynb #72779a96
-def _from_module(module: nn.Module, size: int | None) -> Backbone:
-    view = timm_view(getattr(module, "pretrained_cfg", {}), size)
-    return Backbone(copy.deepcopy(module), view, Origin(type(module).__name__, "own", {}))
-
-
-def _repeatable(backbone: Backbone) -> Backbone:
-    "A masked autoencoder, for one, shuffles its tokens."
-    if not backbone.is_repeatable():
-        raise InputError(f"The backbone {backbone.origin.name} gives other features each time it runs. Choose another.")
-    return backbone
-
-
 def load_backbone(source: PathLike | nn.Module = DEFAULT_BACKBONE, size: int | None = None) -> Backbone:
     "The frozen backbone that `source` names, for views of `size` pixels (by default, the size it was made for)."
     if size is not None and not 16 <= size <= 2048:
         raise InputError(f"The image size is {size}. Choose one from 16 to 2048.")
     if isinstance(source, nn.Module):
-        return _repeatable(_from_module(source, size))
-    name = str(Path(source).expanduser()) if str(source).startswith("~") else str(source)
-    if name == TINY_NAME:
+        view = timm_view(getattr(source, "pretrained_cfg", {}), size)
+        backbone = Backbone(copy.deepcopy(source), view, Origin(type(source).__name__, "own", {}))
+    elif str(source) == TINY_NAME:
         view = replace(TINY_VIEW, size=size or TINY_VIEW.size)
-        return Backbone(pretrained_tiny_network(), view, Origin(name, "tiny", {}))
-    with download_errors(name, "give --backbone a folder that holds the model"):
-        fetch = _fetch_for_folder(Path(name)) if Path(name).is_dir() else _fetch_for_name(name)
-        return _repeatable(fetch(name, size))
+        backbone = Backbone(pretrained_tiny_network(), view, Origin(TINY_NAME, "tiny", {}))
+    else:
+        name = os.path.expanduser(source)
+        with download_errors(name, "give --backbone a folder that holds the model"):
+            fetch = _fetch_for_folder(Path(name)) if Path(name).is_dir() else _fetch_for_name(name)
+            backbone = fetch(name, size)
+    if not backbone.is_repeatable():  # a masked autoencoder, for one, shuffles its tokens
+        raise InputError(f"The backbone {backbone.origin.name} gives other features each time it runs. Choose another.")
+    return backbone
 
 # %% ../../nbs/backbones/05_sources.ipynb #b19c456a
 _REMOTE_KEYS = re.compile(r"pretrained($|_backbone)|checkpoint_path|cache_dir|_implementation|auto_map|quantization")
@@ -151,10 +147,6 @@ def rebuild_backbone(origin: Origin, view: View, weights: StateDict, own: nn.Mod
         network = tiny_network() if own is None else copy.deepcopy(own)
         network.load_state_dict(weights)
     else:
-        rebuild = {
-            "timm": rebuild_timm,
-            "transformers": rebuild_transformers,
-            "open_clip": rebuild_open_clip,
-        }
+        rebuild = {"timm": rebuild_timm, "transformers": rebuild_transformers, "open_clip": rebuild_open_clip}
         network = rebuild[origin.library](_without_remote_keys(origin.blueprint), weights)
     return Backbone(network, view, origin)

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from .backbone import View
+from ..data.geometry import View
 from ..data.images import to_pixels
 from ..datasets.birds import BIRD_CONCEPTS, Bird
 from ..utils.cache import cached_path
@@ -28,8 +28,9 @@ def tiny_network() -> nn.Sequential:
     "Pixels (batch, 3, size, size) to features (batch, 96, size / 8, size / 8), with random weights."
     layers: list[nn.Module] = []
     for inputs, outputs, kernel in [(3, 16, 4), (16, 32, 4), (32, 64, 4), (64, 64, 3), (64, _WIDTH, 1)]:
-        stride, padding = (2, 1) if kernel == 4 else (1, kernel // 2)
-        layers += [nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
+        stride = 2 if kernel == 4 else 1
+        convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=False)
+        layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
     return nn.Sequential(*layers)
 
 # %% ../../nbs/backbones/03_tiny.ipynb #f421793f

@@ -81,13 +81,10 @@ def _fit_command(data: str, clicks: str, flags: _Group) -> str:
 
 # %% ../../nbs/cli/03_commands.ipynb #871e9f36
 def run_click(data: str, out: str, port: int, no_browser: bool, tables: _Group, settings: _Group) -> None:
-    from concept_xai.backbones.sources import DEFAULT_BACKBONE
     from concept_xai.clicking.server import ClickServer
-    from concept_xai.clicking.session import ClickSession, with_click_view
+    from concept_xai.clicking.session import ClickSession
 
-    arguments = {"photos": 20, "backbone": DEFAULT_BACKBONE, "device": None, **_with_options(settings)}
-    dataset = with_click_view(cx.load_data(data, **tables), arguments.pop("view", "auto"))
-    session = ClickSession(dataset, out, **arguments)
+    session = ClickSession(cx.load_data(data, **tables), out, **_with_options(settings))
     with ClickServer(session, port) as server, suppress(KeyboardInterrupt):
         print(f"Open {server.address}\nEvery click is kept at once. Stop with Ctrl+C.", flush=True)
         if not no_browser:
@@ -144,7 +141,7 @@ def run_explain(
     photos: list[Path], no_names: bool, skip_unreadable: bool, overwrite: bool, outputs: _Group, run: _Group
 ) -> None:
     from concept_xai.cli.outputs import PredictionTable, check_outputs, photos_and_classes, write_explanations
-    from concept_xai.core.model import explain_stream
+    from concept_xai.core.model import explain_batches
     from concept_xai.data.images import describe_unreadable
     from concept_xai.training.warnings import with_long_photo_warning
 
@@ -156,7 +153,8 @@ def run_explain(
     if len(remaining) < len(photos):
         log.info(f"Going on: {outputs['csv']} already has {len(photos) - len(remaining)} of the {len(photos)} photos.")
     faults: list[str] = []
-    explanations = with_long_photo_warning(explain_stream(model, remaining, faults))
+    batches = explain_batches(model, model.photo_encoder.stream(remaining, faults))
+    explanations = with_long_photo_warning(explanation for explanation, _ in batches)
     write_explanations(explanations, outputs.get("json"), outputs.get("html"), table, not no_names, true_classes)
     problem = describe_unreadable(faults, len(photos))
     if problem and len(faults) == len(photos):
@@ -228,7 +226,7 @@ def run_rename(pairs: list[str], run: _Group) -> None:
 def run_export(audit: Path | None, overwrite: bool, run: _Group, outputs: _Group) -> None:
     from concept_xai.cli.outputs import check_outputs
     from concept_xai.exporting.card import is_edited_card
-    from concept_xai.training.hub import check_not_on_hub, is_on_hub
+    from concept_xai.training.runs import check_not_on_hub, is_on_hub
 
     if not outputs or (audit and "card" not in outputs):
         raise InputError("Say what to write: --onnx FILE, --card or both. --audit is for the card.")

@@ -19,7 +19,7 @@ from .. import __version__
 from ..backbones.backbone import weights_digest
 from ..core.explanation import Explanation
 from ..core.model import Model
-from ..core.reasons import PREDICTION_COLUMNS, prediction_header, prediction_rows
+from ..core.reasons import PREDICTION_COLUMNS, prediction_header, prediction_rows, prediction_summary
 from ..data.images import collect_photos, file_stamp, is_photo
 from ..data.layouts import read_list
 from ..data.tables import csv_lines, normalise_name
@@ -27,7 +27,6 @@ from ..utils.cache import digest_of
 from ..utils.console import log
 from ..utils.errors import InputError
 from ..utils.files import PathLike, atomic_write, check_writable, write_text
-from ..views.summaries import prediction_summary
 
 # %% ../../nbs/cli/02_outputs.ipynb #04ea541a
 _HTML_PREFIX = r"<!doctype html>.*content=\"default-src 'none'; img-src data:.*<title>"
@@ -107,7 +106,7 @@ class PredictionTable:
         self.path = path.resolve()
         self.journal = self.path.with_name(f"{self.path.name}.unfinished")
         self._mode = "w"
-        reading = (model.backbone.view, model.backbone.inference)
+        reading = (model.backbone.view, model.photo_encoder.inference)
         settings = repr((model.method, model.options, model.classes, model.vocabulary, *reading))
         self._header_key = digest_of(_JOURNAL_FORMAT, __version__, settings, weights_digest(model))
 

@@ -14,8 +14,8 @@ import torch
 from torch import nn
 
 from ..backbones.sources import DEFAULT_BACKBONE
-from .session import ClickSession, with_click_view
-from ..data.dataset import Dataset, check_data
+from .session import ClickSession
+from ..data.dataset import Dataset
 from ..data.images import open_photo
 from ..utils.errors import first_line
 from ..utils.figures import panels, with_literal_text
@@ -81,7 +81,5 @@ def click(
     names teacher is least sure of. With that or with `propose`, each question starts from the teacher's point.
     `subject` and `options` are as for `fit`.
     """
-    check_data(data)
     asking: dict[str, Any] = {"parts": parts, "propose": propose, "doubtful": doubtful, "subject": subject}
-    session = ClickSession(with_click_view(data, view), out, photos, backbone, device, **asking, options=options)
-    return ClickTool(session)
+    return ClickTool(ClickSession(data, out, photos, backbone, device, view=view, options=options, **asking))

@@ -6,21 +6,20 @@
 __all__ = ['compare']
 
 # %% ../../nbs/comparison/04_comparing.ipynb #244803dc
-import copy
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..backbones.features import feature_source
 from ..backbones.sources import DEFAULT_BACKBONE
-from .result_cache import FitMetrics, ResultCache
+from .result_cache import FitMetrics, ResultCache, migrate_fit
 from .specs import MethodSpec, parse_method_specs, trial_values
 from .table import Comparison, ComparisonRow
 from ..core.explanation import Explanation, count_concepts
@@ -33,11 +32,10 @@ from ..metrics.attributes import attribute_statistics, attributes_of, over_attri
 from ..metrics.bootstrap import group_ids
 from ..training.evaluation import score_explanations
 from ..training.fingerprint import fit_settings
-from ..training.fitting import merge_options, train_once, train_with_refit
-from ..training.loop import validate
-from ..training.networks import Networks, load_networks, make_training_data
-from ..training.planning import FitPlan, check_teacher, plan_fit
-from ..training.warnings import describe_supervision, warn_of_plan
+from ..training.fitting import fit_plan, merge_options
+from ..training.planning import FitPlan, Networks, find_teacher, load_networks, plan_fit
+from ..training.view_choice import parse_view
+from ..training.warnings import describe_supervision, report_plan, report_view
 from ..utils.console import log, quiet
 from ..utils.devices import choose_device, seeded
 from ..utils.errors import InputError, check_number
@@ -45,114 +43,107 @@ from ..utils.files import PathLike, check_writable
 
 # %% ../../nbs/comparison/04_comparing.ipynb #facbdf53
 def _trial(plan: FitPlan, networks: Networks) -> FitMetrics:
-    train_data = make_training_data(plan, networks)
-    return validate(train_once(plan, train_data, networks.backbone), train_data)
+    model = fit_plan(replace(plan, refit=False), networks)
+    logits = torch.cat([explanation.logits for explanation in explain_samples(model, plan.validation)])
+    return {"validation loss": F.cross_entropy(logits, plan.data.class_indices(plan.validation)).item()}
 
 
 def _attribute_figures(plan: FitPlan, concepts: Sequence[str], presence: Tensor) -> dict[str, dict[str, float | None]]:
     "For each attribute, and under an empty name for all: each metric in percent, and each of its controls."
     data, figures = plan.data, defaultdict[str, dict[str, float | None]](dict)
-    if attributes_of(data):
-        own = presence[:, [list(concepts).index(concept.name) for concept in data.concepts]]
-        for name, (statistics, _) in attribute_statistics(own, data.split("test"), plan.photos, data).items():
-            for control, each in statistics.items():
-                overall = over_attributes(name, each)
-                values = [overall.metric(*overall.arrays).item(), *each.metric(*each.arrays).tolist()]
-                for attribute, value in zip(["", *attributes_of(data)], values, strict=True):
-                    figures[attribute][f"{name}_{control}".strip("_")] = None if math.isnan(value) else 100 * value
+    presence = presence[:, [list(concepts).index(concept.name) for concept in data.concepts]]
+    for name, (statistics, _) in attribute_statistics(presence, data.split("test"), plan.photos, data).items():
+        for control, statistic in statistics.items():
+            overall = over_attributes(name, statistic)
+            values = [overall.metric(*overall.arrays).item(), *statistic.metric(*statistic.arrays).tolist()]
+            for attribute, value in zip(["", *attributes_of(data)], values, strict=True):
+                figures[attribute][f"{name}_{control}".strip("_")] = None if math.isnan(value) else 100 * value
     return dict(figures)
 
 
 def _test(plan: FitPlan, networks: Networks) -> FitMetrics:
-    backbone, photos = networks.backbone, plan.data.split("test")
-    model = train_with_refit(plan, make_training_data(plan, networks), backbone, report=False)
-    source = feature_source(backbone, photos, plan.finetune)
-    found, presence = explain_samples(model, photos, source), []
-    first = next(found)
+    if plan.refit and not plan.options.patience:  # then the validated fit would decide nothing
+        plan = replace(plan, training=plan.photos, validation=[], refit=False)
+    model, photos = fit_plan(plan, networks), plan.data.split("test")
+    figures: FitMetrics = {}
+    presence = []
 
     def explanations() -> Iterator[Explanation]:
-        for some in chain([first], found):
-            presence.append(some.presence)
-            yield some
+        for explanation in explain_samples(model, photos):
+            figures["concepts_per_class"] = count_concepts(explanation)
+            presence.append(explanation.presence)
+            yield explanation
 
-    figures = {
-        **asdict(score_explanations(explanations(), photos, plan.data)),
-        "concepts_per_class": count_concepts(first),
-    }
-    attributes = _attribute_figures(plan, model.concepts, torch.cat(presence))
-    return figures | ({"attributes": attributes} if attributes else {})
+    figures.update(asdict(score_explanations(explanations(), photos, plan.data)))
+    if attributes_of(plan.data):
+        figures["attributes"] = _attribute_figures(plan, model.concepts, torch.cat(presence))
+    return figures
 
 # %% ../../nbs/comparison/04_comparing.ipynb #8dfa3b13
+def _spelt(change: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in change.items())
+
+
 @dataclass(frozen=True)
 class _Runner:
-    data: Dataset
-    teacher: str | None
+    "Fits the rows of one comparison. `arguments` are those of `fit` that all rows share."
+
+    arguments: dict[str, Any]
     finetune: bool
     seeds: range
     trials: int
-    load: Callable[[FitPlan], Networks]
+    device: torch.device
     cache: ResultCache
-    view: str
 
-    def row(self, spec: MethodSpec) -> ComparisonRow:
-        plan = self._plan(spec, self.seeds[0], {})
-        with seeded(0):
-            networks = self.load(plan)
-        warn_of_plan(plan.seen_as(networks.backbone.view), networks.backbone.cells)
-        values = trial_values(spec, plan.options, self.trials if plan.validation else 1)
-        best = self._best(spec, values, networks) if len(values) > 1 else {}
-        fits = [self._fit(_test, spec, seed, best, networks) for seed in self.seeds]
+    def row(self, data: Dataset, spec: MethodSpec) -> ComparisonRow:
+        def plan_with(change: Mapping[str, object], seed: int = self.seeds[0]) -> FitPlan:
+            finetune, options = self.finetune and spec.method_class.can_finetune, {**spec.overrides, **change}
+            return plan_fit(data, spec.method_class, options=options, finetune=finetune, seed=seed, **self.arguments)
+
+        plan = plan_with({})
+        with seeded(0), quiet():
+            report_plan(plan)
+            networks = load_networks(plan, self.device)
+            report_view(plan, networks.encoder)
+        changes = trial_values(spec, plan.options, self.trials if plan.validation else 1)
+        losses = [math.inf] * len(changes)
+        if len(changes) > 1:
+            for index, change in enumerate(changes):
+                with suppress(InputError):  # a value that fails, as a rate can by diverging, just loses
+                    title = f"{spec.label} (trial, {_spelt(change)})"
+                    losses[index] = self._fit("trial", title, plan_with(change), networks)["validation loss"]
+        best = changes[int(torch.tensor(losses, dtype=torch.double).nan_to_num(math.inf).argmin())]
+        titles = {seed: ", ".join(filter(None, [f"seed {seed}", _spelt(best)])) for seed in self.seeds}
         return ComparisonRow(
             spec.label,
-            fits,
-            backbone=f"{networks.backbone.origin.label}, {'fine-tuned' if plan.finetune else 'frozen'}",
+            [self._fit("test", f"{spec.label} ({titles[seed]})", plan_with(best, seed), networks) for seed in titles],
+            backbone=f"{networks.encoder.backbone.origin.label}, {'fine-tuned' if plan.finetune else 'frozen'}",
             supervision=describe_supervision(plan),
             departures="; ".join(plan.requirements.departures),
-            tuned=", ".join(f"{name}={value}" for name, value in best.items()),
-            trials=len(values),
+            tuned=_spelt(best),
+            trials=len(changes),
         )
 
-    def _best(self, spec: MethodSpec, values: list[dict[str, object]], networks: Networks) -> dict[str, object]:
-        "By validation loss. A value that fails, as a rate can by diverging, just loses."
-        losses = [math.inf] * len(values)
-        for index, change in enumerate(values):
-            with suppress(InputError):
-                loss = self._fit(_trial, spec, self.seeds[0], change, networks)["validation loss"]
-                losses[index] = loss if math.isfinite(loss) else math.inf
-        return values[losses.index(min(losses))]
-
-    def _plan(self, spec: MethodSpec, seed: int, change: Mapping[str, object]) -> FitPlan:
-        finetune = self.finetune and spec.method_class.can_finetune
-        return plan_fit(self.data, spec.method_class, self.teacher, {**spec.given, **change}, finetune, seed, self.view)
-
-    def _fit(
-        self,
-        work: Callable[[FitPlan, Networks], FitMetrics],
-        spec: MethodSpec,
-        seed: int,
-        change: Mapping[str, object],
-        networks: Networks,
-    ) -> FitMetrics:
-        def run() -> FitMetrics:
-            own = networks._replace(backbone=copy.deepcopy(networks.backbone)) if plan.finetune else networks
-            with seeded(seed), quiet():
-                figures = work(plan, own)
-            what = ", ".join([f"seed {seed}" if work is _test else "trial", *(f"{k}={v}" for k, v in change.items())])
-            result = (
-                "{accuracy:.1f}% on test photos" if work is _test else "loss {validation loss:.3f} on validation photos"
-            )
-            log.info(f"{spec.label} ({what}): {result.format(**figures)}.")
+    def _fit(self, kind: str, title: str, plan: FitPlan, networks: Networks) -> FitMetrics:
+        def compute() -> FitMetrics:
+            with seeded(plan.seed), quiet():
+                figures = _trial(plan, networks) if kind == "trial" else _test(plan, networks)
+            if kind == "trial":
+                log.info(f"{title}: loss {figures['validation loss']:.3f} on validation photos.")
+            else:
+                log.info(f"{title}: {figures['accuracy']:.1f}% on test photos.")
             return figures
 
-        plan = self._plan(spec, seed, change).seen_as(networks.backbone.view)
-        return self.cache.metrics({"kind": "test" if work is _test else "trial", **fit_settings(plan, networks)}, run)
+        settings = {"kind": kind, **fit_settings(plan, networks)}
+        return self.cache.metrics(settings, compute, lambda folder: migrate_fit(folder, settings, plan, networks))
 
 # %% ../../nbs/comparison/04_comparing.ipynb #3035175f
 def _check_folder(out: PathLike, data: Dataset) -> Path:
     folder = Path(out).expanduser()
     if folder.is_file() or (any(folder.glob("comparison.*")) and not (folder / "fits").is_dir()):
         raise InputError(f"{out} is a file, or holds comparison files of another kind. Choose a new folder.")
-    if attributes_of(data) and (table := folder / "attributes.csv").exists() and not table_header(table, ["method"]):
+    table = folder / "attributes.csv"
+    if attributes_of(data) and table.exists() and not table_header(table, ["method"]):
         raise InputError(f"{table} exists, and compare did not write it. Choose a new folder.")
     check_writable(folder / "fits")
     return folder
@@ -196,33 +187,28 @@ def compare(
     default, and otherwise 3. The other arguments are those of `fit`.
     """
     check_data(data)
-    check_teacher(teacher)
-    seeds = (3 if folds is None else 1) if seeds is None else seeds
+    parse_view(view)  # a wrong view or teacher is refused once, and not for each row
+    if teacher is not None:
+        find_teacher(teacher)
+    if seeds is None:
+        seeds = 3 if folds is None else 1
     if not (1 <= seeds <= 100 and 1 <= trials <= 15):
         raise InputError(f"There are {seeds} seeds and {trials} trials. Choose 1 to 100 seeds and 1 to 15 trials.")
     splits = [data] if folds is None else _fold_splits(data, folds)
-    if not (tested := [s for own in splits for s in own.with_classes(own.training_classes()).split("test")]):
+    tested = [photo for split in splits for photo in split.with_classes(split.training_classes()).split("test")]
+    if not tested:
         raise InputError("The data has no test photos to compare on. Add photos, or name a test split.")
-    specs, place = parse_method_specs(methods, merge_options(options, epochs, balance, subject)), choose_device(device)
+    specs = parse_method_specs(methods, merge_options(options, subject, epochs, balance))
     folder = None if out is None else _check_folder(out, data)
-    cache, rows = ResultCache(folder and folder / "fits", overwrite), []
-    is_given = any(key.endswith("backbone_precision") for spec in specs for key in spec.given)
-    precision = "fp32" * (cache.is_full_precision() and not is_given)  # a comparison goes on as it began
-    runner = _Runner(
-        data,
-        teacher,
-        finetune,
-        range(seed, seed + seeds),
-        trials,
-        lambda plan: load_networks(plan, backbone, image_size, place, view == "auto", precision),
-        cache,
-        view,
-    )
-    data.with_view("centre" if view == "auto" else view)  # to refuse a wrong one now
+    cache = ResultCache(folder and folder / "fits", overwrite)
+    arguments = {"teacher": teacher, "backbone": backbone, "image_size": image_size, "view": view}
+    runner = _Runner(arguments, finetune, range(seed, seed + seeds), trials, choose_device(device), cache)
+
     log.info(f"{data}." if folds is None else f"{len(data.samples)} photos in {folds} folds.")
+    rows = []
     for spec in specs:
         try:
-            rows.append(ComparisonRow.joined([replace(runner, data=own).row(spec) for own in splits]))
+            rows.append(ComparisonRow.joined([runner.row(split, spec) for split in splits]))
         except InputError as error:
             rows.append(ComparisonRow(spec.label, needs=" ".join(str(error).split())))
             log.info(f"{spec.label} cannot run: {rows[-1].needs}")
@@ -231,7 +217,6 @@ def compare(
     comparison = Comparison(rows, len(tested), group_ids(tested).tolist())
     if folder:
         comparison.save(folder)
-        log.info(
-            f"Wrote the table and the plot to {out}." + f" {cache.reused} fits were already there." * bool(cache.reused)
-        )
+        reused = f" {cache.reused} fits were already there." if cache.reused else ""
+        log.info(f"Wrote the table and the plot to {out}.{reused}")
     return comparison

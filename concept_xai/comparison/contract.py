@@ -65,13 +65,13 @@ def check_method(
     It must classify well above chance, explain itself by exact sums, give the same after saving and loading, and give
     one model for one seed. Returns its figures on the test birds.
     """
-    data, given = example_birds(), {"refit": False, **(options or {})}
-    plan = plan_fit(data, method, teacher, given, finetune=False, seed=0)
-    if plan.teacher in ("clip", "names") or plan.requirements.clip:
-        given.setdefault("clip_model", tiny_clip())
-    settings: dict[str, Any] = {"teacher": teacher, "backbone": TINY_NAME, "device": "cpu", "options": given}
-    model, photos = fit(data, method, **settings), [sample.path for sample in data.split("test")[::30]]
-
+    data, options = example_birds(), {"refit": False, **(options or {})}
+    plan = plan_fit(data, method, teacher=teacher, options=options)
+    if plan.teacher.reads_names or plan.requirements.clip:
+        options = {"clip_model": tiny_clip(), "names_model": tiny_clip(), **options}
+    settings: dict[str, Any] = {"teacher": teacher, "backbone": TINY_NAME, "device": "cpu", "options": options}
+    model = fit(data, method, **settings)
+    photos = [sample.path for sample in data.split("test")[::30]]
     explanation = model.explain(photos)
     _require(_same(explanation, model.explain(photos)), "explaining a photo twice must give the same")
     _check_sums(model, explanation)
@@ -79,11 +79,9 @@ def check_method(
         model.save(Path(folder, "run"))
         loaded = load(Path(folder, "run"), device="cpu")
     _require(_same(explanation, loaded.explain(photos)), "a loaded run must give the same; keep all state in buffers")
-
     few = replace(data, samples=tuple(sample for sample in data.samples if int(sample.path.stem) < 10))
     first, second = (fit(few, method, **settings, epochs=2, seed=1).explain(photos) for _ in range(2))
     _require(_same(first, second), "one seed must give one model; draw random numbers from torch")
-
     result = evaluate(model, data)
     _require(result.accuracy > 40, f"it must classify well above chance, but has {result.accuracy:.0f}%")
     return result

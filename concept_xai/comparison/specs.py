@@ -7,8 +7,9 @@ __all__ = ['MethodSpec', 'parse_method_specs', 'trial_values']
 
 # %% ../../nbs/comparison/01_specs.ipynb #cb7015d8
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, fields
+from typing import NamedTuple
 
 from ..core.options import Options
 from ..methods.registry import METHODS, MethodClass, find_method
@@ -16,63 +17,65 @@ from ..training.planning import parse_options
 from ..utils.errors import InputError, suggest
 
 # %% ../../nbs/comparison/01_specs.ipynb #992fa8da
-@dataclass(frozen=True)
-class MethodSpec:
-    "One row of a comparison: a method and the options given for it."
+class MethodSpec(NamedTuple):
+    "One row of a comparison: a method and the options that the user set for it."
 
     label: str
     method_class: MethodClass
-    given: dict[str, object]
-
-
-def _takes(method_class: MethodClass, name: str, value: object) -> bool:
-    if name == "preset":
-        return str(value) in method_class.options_type.PRESETS
-    return name in {spec.name for spec in fields(method_class.options_type)}
+    overrides: dict[str, object]
 
 
 def _method_spec(entry: str | MethodClass, options: Mapping[str, object]) -> MethodSpec:
-    first, *changes = re.split(r"\+(?=\s*\w+\s*=)", entry) if isinstance(entry, str) else [entry]
-    method_class = find_method(first.strip() if isinstance(first, str) else first)
-    own = {name.strip(): value.strip() for name, _, value in (str(change).partition("=") for change in changes)}
-    given = {name: value for name, value in options.items() if _takes(method_class, name, value)}
-    given |= {
-        key.rpartition(".")[2]: value for key, value in options.items() if key.rpartition(".")[0] == method_class.method
-    }
-    label = "+".join([method_class.method, *(f"{name}={value}" for name, value in own.items())])
+    for_row = {}
+    if isinstance(entry, str):
+        entry, *changes = (text.strip() for text in re.split(r"\+(?=\s*\w+\s*=)", entry))
+        for_row = {name.strip(): value.strip() for name, _, value in (change.partition("=") for change in changes)}
+    method_class = find_method(entry)
+    for_all = {name: value for name, value in options.items() if method_class.options_type.takes(name, value)}
+    prefix = f"{method_class.method}."
+    for_method = {key.removeprefix(prefix): value for key, value in options.items() if key.startswith(prefix)}
+    label = "+".join([method_class.method, *(f"{name}={value}" for name, value in for_row.items())])
+    spec = MethodSpec(label, method_class, for_all | for_method | for_row)
     try:
-        parse_options(method_class, given | own, finetune=False, photos=1)
+        parse_options(method_class, spec.overrides)
     except InputError as error:
         raise InputError(f"{label}: {error}") from error
-    return MethodSpec(label, method_class, given | own)
+    return spec
 
 
 def parse_method_specs(
-    methods: str | Sequence[str | MethodClass] | None, options: Mapping[str, object]
+    methods: str | MethodClass | Sequence[str | MethodClass] | None, options: Mapping[str, object]
 ) -> list[MethodSpec]:
     "The rows for `methods`, which may be one text with commas. By default, every registered method gets one."
-    entries = [entry for entry in methods.split(",") if entry.strip()] if isinstance(methods, str) else methods
-    entries = [entries] if isinstance(entries, type) else entries
-    specs = {e.label: e for e in (_method_spec(entry, options) for entry in (METHODS if entries is None else entries))}
+    if methods is None:
+        methods = list(METHODS)
+    elif isinstance(methods, str):
+        methods = [entry for entry in methods.split(",") if entry.strip()]
+    elif not isinstance(methods, Iterable):
+        methods = [methods]
+    specs = {spec.label: spec for spec in (_method_spec(entry, options) for entry in methods)}
     if not specs:
         raise InputError(f"There is no method to compare. Choose from: {', '.join(METHODS)}.")
-    kinds = {spec.method_class.method: spec.method_class for spec in specs.values()}
+    types = {spec.method_class.method: spec.method_class.options_type for spec in specs.values()}
     for key, value in options.items():
         owner, _, name = key.rpartition(".")
-        if owner and owner not in kinds:
-            raise InputError(f"The option {key} is for {owner}, which is not among the methods.{suggest(owner, kinds)}")
-        if not owner and not any(_takes(method_class, name, value) for method_class in kinds.values()):
-            known = {spec.name for method_class in kinds.values() for spec in fields(method_class.options_type)}
+        if owner and owner not in types:
+            raise InputError(f"The option {key} is for {owner}, which is not among the methods.{suggest(owner, types)}")
+        if not owner and not any(options_type.takes(name, value) for options_type in types.values()):
+            known = {option.name for options_type in types.values() for option in fields(options_type)}
             raise InputError(f"None of the methods takes {name}={value}.{suggest(name, known) or ' Leave it out.'}")
     return list(specs.values())
 
 # %% ../../nbs/comparison/01_specs.ipynb #77af2e6b
 def trial_values(spec: MethodSpec, options: Options, trials: int) -> list[dict[str, object]]:
     "The changes to try, the first of which leaves `options` as they are."
-    idle = {"penalty"} if getattr(options, "concepts_per_class", 0) else set()
-    free = [name for name in spec.method_class.tuned if name not in {*spec.given, *idle} and asdict(options).get(name)]
+    fixed = set(spec.overrides)
+    if getattr(options, "concepts_per_class", 0):  # which takes the penalty's place
+        fixed.add("penalty")
+    free = [name for name in spec.method_class.tuned if name not in fixed and asdict(options).get(name)]
     if not free or trials < 2 or getattr(options, "solver", "") == "logistic":
         return [{}]
-    usual, powers = getattr(options, free[0]), ((n + 1) // 2 for n in range(trials))
-    factors = (((3 if power % 2 else 1) * 10 ** (power // 2)) ** (-1) ** n for n, power in enumerate(powers))
-    return [{free[0]: type(usual)(float(f"{usual * factor:.3g}") if factor != 1 else usual)} for factor in factors]
+    default = getattr(options, free[0])
+    factors = [factor**sign for factor in (3, 10, 30, 100, 300, 1000, 3000) for sign in (-1, 1)][: trials - 1]
+    values = [default, *(type(default)(float(f"{default * factor:.3g}")) for factor in factors)]
+    return [{free[0]: value} for value in values]

@@ -20,7 +20,7 @@ from ..backbones.backbone import Backbone, Features
 from ..backbones.normalisation import Standardise
 from .batches import TrainingData
 from .layers import ConceptLayer, ConceptMaps
-from .model import Model, ModelOutput, eval_mode, extract_features
+from .model import Model, ModelOutput, as_photo_list, eval_mode
 from .options import Options, option
 from .sparse_head import fit_sparse_head
 from ..data.dataset import Concept
@@ -199,7 +199,8 @@ class PrototypeModel(ConceptModel[_Options]):
     def prototype_similarity(self, images: Photos) -> Tensor:
         "The cosine of each position with each concept's prototype, (images, concepts, rows, columns)."
         with eval_mode(self):
-            return torch.cat([self.prototype_maps(features).cpu() for _, features in extract_features(self, images)])
+            encoded = self.photo_encoder.stream(as_photo_list(images))
+            return torch.cat([self.prototype_maps(batch.features).cpu() for batch in encoded])
 
     def prototype_maps(self, features: Features) -> Tensor:
         "The same from `features`, so that the audit can use cached ones."

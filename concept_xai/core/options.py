@@ -15,7 +15,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 import pydantic
 from pydantic import TypeAdapter, ValidationError
 
-from ..backbones.precision import PRECISIONS
+from ..backbones.encoder import PRECISIONS
 from ..utils.errors import InputError, suggest
 
 # %% ../../nbs/core/05_options.ipynb #d5d72b03
@@ -40,19 +40,28 @@ def _validator(kind: Any, low: float | None, high: float | None, among: tuple[st
     return TypeAdapter(choices[among] if among else kind)
 
 
-def _validated(spec: Field[Any], given: object) -> object:
-    "The `given` value, or its text, as the type of the field."
-    kind, text = _TYPES[getattr(spec.type, "__name__", str(spec.type))], "" if given is None else str(given).strip()
+def _advice(kind: type, low: float | None, high: float | None, among: tuple[str, ...] | None) -> str:
+    if kind is bool:
+        return "Write true or false"
+    if among:
+        return f"Choose from: {', '.join(filter(None, among))}"
+    advice = "Give a whole number" if kind is int else "Give a number"
+    if low is None:
+        return advice
+    return f"{advice} of at least {low}" if high == math.inf else f"{advice} from {low} to {high}"
+
+
+def _validated(spec: Field[Any], value: object) -> object:
+    "The `value`, or its text, as the type of the field."
+    kind = _TYPES[getattr(spec.type, "__name__", str(spec.type))]
+    text = "" if value is None else str(value).strip()
     low, high, among = (spec.metadata.get(key) for key in ("low", "high", "among"))
     if spec.name.endswith(("learning_rate", "weight_decay")):  # by name, since a method may declare these again
         low, high = low or 0, min(high or math.inf, _LARGEST_RATE)
     try:
         return _validator(kind, low, high, among).validate_python(text)
     except ValidationError as error:
-        span = "" if low is None else f" of at least {low}" if high == math.inf else f" from {low} to {high}"
-        fixes = {bool: "Write true or false", str: f"Choose from: {', '.join(filter(None, among or ()))}"}
-        fix = fixes.get(kind, f"Give a {'whole ' * (kind is int)}number{span}")
-        raise InputError(f"The option {spec.name} is {str(given).strip()!r}. {fix}.") from error
+        raise InputError(f"The option {spec.name} is {text!r}. {_advice(kind, low, high, among)}.") from error
 
 # %% ../../nbs/core/05_options.ipynb #af51d2d5
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +69,6 @@ class Options:
     "The settings that all methods share. Each method extends this class with its own."
 
     PRESETS: ClassVar[Mapping[str, Mapping[str, object]]] = {}
-    FORMERLY: ClassVar[Mapping[str, object]] = {}  # defaults for runs that were stored before an option existed
 
     epochs: int = option(15, low=1)  # `fit` raises this default for a small data set, to about 300 steps
     batch_size: int = option(32, low=1)
@@ -78,6 +86,7 @@ class Options:
     refit: bool = True  # then train again with that share put back; off by default when fine-tuning
     balance: bool = False  # weight each class by the inverse of its size
     standardise: bool = True
+    # Each teacher reads those of the following that are among its `option_names`.
     click_backbone: str = ""  # for the clicks and names teachers; by default the model's own, frozen
     subject: str = ""  # what all classes are kinds of, for the texts of the names and clip teachers
     names_model: str = "google/siglip2-base-patch16-224"
@@ -87,16 +96,24 @@ class Options:
     centre_scores: bool = False  # the clip teacher subtracts each crop's mean over the concepts
 
     @classmethod
-    def parse(cls, given: Mapping[str, object], defaults: Mapping[str, object] | None = None) -> Self:
+    def parse(cls, overrides: Mapping[str, object], defaults: Mapping[str, object] | None = None) -> Self:
         "The options from values or their texts, over those of a `preset`, over `defaults`."
-        given, specs = dict(given), {spec.name: spec for spec in fields(cls)}
-        if "preset" in given and cls.PRESETS:
-            if (preset := str(given.pop("preset"))) not in cls.PRESETS:
+        overrides = dict(overrides)
+        if "preset" in overrides and cls.PRESETS:
+            preset = str(overrides.pop("preset"))
+            if preset not in cls.PRESETS:
                 raise InputError(f"There is no preset {preset!r}. Choose from: {', '.join(cls.PRESETS)}.")
-            given = {**cls.PRESETS[preset], **given}
-        for name in given:
+            overrides = {**cls.PRESETS[preset], **overrides}
+        specs = {spec.name: spec for spec in fields(cls)}
+        values: dict[str, Any] = {}
+        for name, value in {**(defaults or {}), **overrides}.items():
             if name not in specs:
                 fix = suggest(name, specs) or f" Choose from: {', '.join(specs)}."
                 raise InputError(f"This method has no option {name!r}.{fix}")
-        values: dict[str, Any] = {name: _validated(specs[name], v) for name, v in {**(defaults or {}), **given}.items()}
+            values[name] = _validated(specs[name], value)
         return cls(**values)
+
+    @classmethod
+    def takes(cls, name: str, value: object) -> bool:
+        "Whether `name` is one of these options, or asks for one of their presets."
+        return str(value) in cls.PRESETS if name == "preset" else name in {spec.name for spec in fields(cls)}

@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['PREDICTION_COLUMNS', 'unseen_concepts', 'present_concepts', 'attribute_of', 'top_reasons', 'top_five',
-           'shown_findings', 'area_share', 'stated_reasons', 'concept_label', 'prediction_header', 'prediction_rows']
+           'shown_findings', 'area_share', 'stated_reasons', 'concept_label', 'prediction_header', 'prediction_rows',
+           'regions_summary', 'prediction_summary']
 
 # %% ../../nbs/core/12_reasons.ipynb #2a538cd1
 import math
@@ -151,3 +152,23 @@ def prediction_rows(explanation: "Explanation") -> Iterator[list[object]]:
         for k in compress(range(len(one.concepts)), one.findings):
             row += [len(one.regions[0][k]), area_share(one, k)]
         yield row + one.presence[0].tolist()
+
+# %% ../../nbs/core/12_reasons.ipynb #411a1fa3
+def regions_summary(one: "Explanation", concept: int) -> str:
+    "How many regions a finding has on the first image, and how much of the photo they cover."
+    count = len(one.regions[0][concept])
+    return f"{count} {'place' if count == 1 else 'places'}, {area_share(one, concept):.1%}"
+
+
+def prediction_summary(one: "Explanation") -> str:
+    "The prediction for one image and its top reasons, in a line."
+    line = f"{one.classes[int(one.predictions[0])]}, {one.probabilities.max():.0%}"
+    findings = [f"{one.concepts[k]} in {regions_summary(one, k)} of the photo" for k in shown_findings(one)]
+    reasons = "; ".join(findings) or ", ".join(concept_label(one, k) for k in stated_reasons(one))
+    if reasons:
+        line += f" ({reasons})"
+    if one.unplaced:
+        line += f"; {one.unplaced[0]:.0%} has no place"
+    if one.unfamiliar and one.unfamiliar[0]:
+        line += "; unfamiliar: it is unlike the training photos"
+    return line

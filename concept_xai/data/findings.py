@@ -19,6 +19,7 @@ from .dataset import Box, Dataset, Mark, Sample, parts_of
 from .geometry import Cells, Geometry, grid_shape
 from .marks import mark_map
 from .masks import read_mask
+from ..utils.console import evenly_spaced
 from ..utils.errors import InputError
 
 # %% ../../nbs/data/12_findings.ipynb #beac2d22
@@ -29,18 +30,19 @@ def marked_places(marks: Sequence[Mark]) -> list[Box]:
     for mark in marks:
         if mark.mask:
             pieces, _ = scipy.ndimage.label(read_mask(mark.mask, mark.values), np.ones((3, 3)))
-            found = zip(scipy.ndimage.find_objects(pieces), np.bincount(pieces.ravel())[1:], strict=True)
-            boxes += [(x.start, y.start, x.stop, y.stop) for (y, x), size in found if size >= 9]
+            sized = zip(scipy.ndimage.find_objects(pieces), np.bincount(pieces.ravel())[1:], strict=True)
+            boxes += [(x.start, y.start, x.stop, y.stop) for (y, x), size in sized if size >= 9]
     return boxes
 
 # %% ../../nbs/data/12_findings.ipynb #2528473a
 def _looks_like_finding(data: Dataset, photos: Sequence[Sample], part: str) -> bool:
-    marks = [own for photo in photos if (own := [mark for mark in photo.marks if mark.part == part])]
-    counts = [count for own in marks[:: len(marks) // 200 + 1] if (count := len(marked_places(own)))]
+    by_photo = [[mark for mark in photo.marks if mark.part == part] for photo in photos]
+    counts = [len(marked_places(marks)) for marks in evenly_spaced([marks for marks in by_photo if marks], 200)]
+    counts = [count for count in counts if count]
     if not counts or sum(count >= 3 for count in counts) < len(counts) / 10:
         return False
     on_part = torch.tensor([concept.part == part for concept in data.concepts])
-    some_lack_it = (data.truth(photos[:: len(photos) // 2000 + 1])[:, on_part] == 0).all(dim=1).any()
+    some_lack_it = (data.truth(evenly_spaced(photos, 2000))[:, on_part] == 0).all(dim=1).any()
     return bool(some_lack_it) or max(counts) >= 3 * median(counts)
 
 
@@ -71,8 +73,8 @@ def finding_patches(marks: Sequence[Mark], frame: Geometry, cells: Cells) -> Ten
         cover = mark_map(mark, frame, cells, sigma=1)
         on |= cover > (0.999 if mark.point else 0.5)
         near |= cover > (0.999 if mark.point else 0)
-        for x1, y1, x2, y2 in marked_places([mark]) if mark.mask else ():  # a small piece covers no patch by half
-            if (x2 - x1) * grid_shape(cells)[1] < 2 * frame.photo_size[0]:
-                on |= mark_map(Mark("", point=((x1 + x2) / 2, (y1 + y2) / 2)), frame, cells, sigma=1) > 0.999
+    for x1, y1, x2, y2 in marked_places([mark for mark in marks if mark.mask]):
+        if (x2 - x1) * grid_shape(cells)[1] < 2 * frame.photo_size[0]:  # a small piece covers no patch by half
+            on |= mark_map(Mark("", point=((x1 + x2) / 2, (y1 + y2) / 2)), frame, cells, sigma=1) > 0.999
     beside = torch.from_numpy(scipy.ndimage.binary_dilation((on | near).numpy(), np.ones((3, 3))))
     return torch.where(beside & ~on, torch.nan, on.float())

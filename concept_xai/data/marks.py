@@ -7,19 +7,20 @@ __all__ = ['mark_map', 'in_view', 'part_maps', 'marks_in_view', 'region_mask', '
            'part_patches', 'object_mask']
 
 # %% ../../nbs/data/06_marks.ipynb #5ca74fc6
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from .dataset import Mark, Sample
-from .geometry import Cells, Geometry, grid_shape
+from .geometry import Cells, Geometry, View, grid_shape
 from .masks import read_mask
 
 # %% ../../nbs/data/06_marks.ipynb #0dae98f0
 def mark_map(mark: Mark, frame: Geometry, cells: Cells, sigma: float) -> Tensor:
     "One mark on the grid, (rows, columns). It is all zero if the mark lies outside the view."
-    geometry, (rows, columns) = frame.scaled(cells), grid_shape(cells)  # one unit of this view is one cell
+    geometry = frame.scaled(cells)  # one unit of this view is one cell
+    rows, columns = grid_shape(cells)
     across, down = torch.arange(columns), torch.arange(rows)
     cover: Tensor
     if mark.point is not None:
@@ -28,10 +29,10 @@ def mark_map(mark: Mark, frame: Geometry, cells: Cells, sigma: float) -> Tensor:
         spread = sigma / 224 * min(rows, columns)
         cover = ((distances.min() - distances) / (2 * spread**2)).exp() * geometry.sees(mark.point)
     elif mark.box is not None:
-        x1, y1, x2, y2 = (
-            (at - edges).clamp(0, 1) for at, edges in zip(geometry.to_view(mark.box), [across, down] * 2, strict=True)
-        )
-        cover = (y2 - y1)[:, None] * (x2 - x1)[None]
+        x1, y1, x2, y2 = geometry.to_view(mark.box)
+        widths = (x2 - across).clamp(0, 1) - (x1 - across).clamp(0, 1)
+        heights = (y2 - down).clamp(0, 1) - (y1 - down).clamp(0, 1)
+        cover = heights[:, None] * widths
     else:
         assert mark.mask is not None
         cover = geometry.map_to_view(read_mask(mark.mask, mark.values), cells)
@@ -55,11 +56,11 @@ def part_maps(marks: Sequence[Mark], frame: Geometry, parts: Sequence[str], cell
     return maps
 
 # %% ../../nbs/data/06_marks.ipynb #fb7fd981
-def marks_in_view(sample: Sample) -> dict[str, list[Mark]]:
+def marks_in_view(sample: Sample, view: View) -> dict[str, list[Mark]]:
     "The marks that the model can see, by part: the user's or, without any, the data set's."
     parts: dict[str, list[Mark]] = {}
     for mark in sample.marks or sample.annotations:
-        if in_view(mark, sample.frame):
+        if in_view(mark, view.frame(sample.size)):
             parts.setdefault(mark.part, []).append(mark)
     return parts
 
@@ -67,7 +68,8 @@ def marks_in_view(sample: Sample) -> dict[str, list[Mark]]:
 def _as_region(mark: Mark, frame: Geometry, square: int) -> Mark:
     if mark.point is None:
         return mark
-    (x, y), reach = mark.point, square / 224 * min(frame.photo_size) / 2
+    x, y = mark.point
+    reach = square / 224 * min(frame.photo_size) / 2
     return Mark(mark.part, box=(x - reach, y - reach, x + reach, y + reach))
 
 
@@ -95,7 +97,8 @@ def part_points(marks: Sequence[Mark], frame: Geometry) -> Tensor:
 
 def cells_at(points: Tensor, cells: Cells) -> Tensor:
     "The index (...) in a flattened grid of `cells` for each of `points` (..., 2) from 0 to 1."
-    (rows, columns), (x, y) = grid_shape(cells), points.unbind(-1)
+    rows, columns = grid_shape(cells)
+    x, y = points.unbind(-1)
     return (y * rows).long().clamp(0, rows - 1) * columns + (x * columns).long().clamp(0, columns - 1)
 
 
@@ -105,11 +108,12 @@ def part_patches(marks: Sequence[Mark], frame: Geometry, cells: Cells) -> Tensor
     return patches.index_fill(0, cells_at(part_points(marks, frame), cells), True).view(grid_shape(cells))
 
 # %% ../../nbs/data/06_marks.ipynb #cb0f79ca
-def object_mask(sample: Sample, seen: Mapping[str, Sequence[Mark]], size: int, square: int) -> Tensor:
-    "The pixels (size, size) of the object's box or else of one around the marks that are `seen`, if any."
+def object_mask(sample: Sample, view: View, size: int, square: int) -> Tensor:
+    "The pixels (size, size) of the object's box or else of one around the marks in the view, if any."
+    frame = view.frame(sample.size)
     if sample.box is not None:
-        return region_mask([Mark("", box=sample.box)], sample.frame, size)
-    marks = (_as_region(mark, sample.frame, square) for some in seen.values() for mark in some)
-    parts = region_mask(list(marks), sample.frame, size)
+        return region_mask([Mark("", box=sample.box)], frame, size)
+    regions = [_as_region(mark, frame, square) for marks in marks_in_view(sample, view).values() for mark in marks]
+    parts = region_mask(regions, frame, size)
     rows, columns = ((hit.cumsum(0) > 0) & (hit.flip(0).cumsum(0) > 0).flip(0) for hit in (parts.any(1), parts.any(0)))
     return rows[:, None] & columns

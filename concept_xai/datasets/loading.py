@@ -12,11 +12,10 @@ from pathlib import Path
 
 from ..data.annotation_files import check_export_size, is_export, read_export
 from ..data.dataset import Concept, Dataset, Mark, Sample
-from ..data.duplicates import warn_of_duplicates
 from ..data.images import inspect_photos
 from ..data.labels import with_labels
 from ..data.layouts import read_folder, read_list
-from ..data.splits import complete_splits
+from ..data.splits import complete_splits, warn_of_duplicates
 from ..data.supervision import read_clicks, read_regions, with_concepts
 from ..data.tables import check_table_size, english_name, normalise_name, read_text, table_header
 from .catalogue import download_advice, read_published, split_task

@@ -18,7 +18,7 @@ import torch
 
 from .. import __version__
 from ..auditing.audits import Audit
-from ..auditing.definitions import CONTROL_MEANINGS, METRIC_MEANINGS
+from ..auditing.measures import CONTROL_MEANINGS, METRIC_MEANINGS
 from ..auditing.results import Metric
 from ..auditing.text import audit_markdown, format_controls, format_interval, format_value, metric_title
 from ..auditing.verdict import overall_verdict
@@ -27,7 +27,7 @@ from ..core.model import Model
 from ..datasets.synthetic_dataset import make_species
 from .audit_file import RecordedAudit, read_audit
 from ..methods.registry import BUILT_IN
-from ..teachers.part_finder import doubted
+from ..teachers.names import doubted
 from ..utils.errors import InputError
 from ..utils.files import PathLike
 from ..utils.text import escape_markdown, join_names, markdown_table

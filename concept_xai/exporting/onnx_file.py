@@ -22,13 +22,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import __version__
-from ..backbones.backbone import View
 from ..core.explanation import maps_on_grid, weigh_concepts
 from ..core.model import Model
-from ..data.geometry import PADDING, grid_shape
+from ..data.geometry import PADDING, View, grid_shape
 from ..datasets.birds import Bird
-from ..training.hub import check_not_on_hub
-from ..training.runs import VIEW_NAMES
+from ..training.runs import VIEW_NAMES, check_not_on_hub
 from ..utils.errors import InputError, first_line
 from ..utils.files import PathLike, atomic_write, check_writable, fsync_file
 from ..utils.text import format_size

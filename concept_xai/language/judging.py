@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ..data.dataset import Sample
+from ..data.geometry import View
 from concept_xai.language.chat import (
     STRING_SCHEMA,
     Chat,
@@ -110,18 +111,20 @@ class Judgement:
         return {**source, **settings, **counts, "answers": answers}
 
 # %% ../../nbs/language/07_judging.ipynb #47cda36c
-def _picture(photo: Sample) -> str:
+def _picture(photo: Sample, view: View) -> str:
     "The view that the audited model saw, from 224 to 512 pixels across."
-    left, _, right, _ = photo.frame.window
-    return data_url(view_with_map(photo.path, None, min(512, max(224, round(right - left))), photo.whole))
+    left, _, right, _ = view.frame(photo.size).window
+    return data_url(view_with_map(photo.path, None, min(512, max(224, round(right - left))), view.whole))
 
 
-def judge_photos(judge: Judge, photos: Sequence[Sample], concepts: Sequence[str], asked: Tensor) -> Judgement:
-    "Have the pairs judged that are `asked` (photos, concepts)."
+def judge_photos(
+    judge: Judge, photos: Sequence[Sample], concepts: Sequence[str], asked: Tensor, view: View
+) -> Judgement:
+    "Have the pairs judged that are `asked` (photos, concepts), in the model's `view`."
     rows = asked.any(dim=1).nonzero()[:, 0].tolist()
     requests = {}  # by the row and the columns that they ask about
     for row in rows:
-        picture = _picture(photos[row])
+        picture = _picture(photos[row], view)
         for columns in batches(sorted(asked[row].nonzero()[:, 0].tolist(), key=concepts.__getitem__), 40):
             requests[row, tuple(columns)] = judge_request(judge, picture, [concepts[column] for column in columns])
     replies = ask(judge.chat, requests.values(), f"Judging {len(rows)} photos")

@@ -17,7 +17,8 @@ from ..core.batches import Batch, TrainingData
 from ..core.layers import group_log_softmax, group_max
 from ..data.dataset import Concept
 from .attention import AttentionOutput
-from .readers import AnyAttentionModel, Reader, ReaderTerms, spaced_photos
+from .readers import AnyAttentionModel, Reader, ReaderTerms
+from ..utils.console import evenly_spaced
 from ..utils.sharding import batch_mean
 
 # %% ../../nbs/methods/22_attribute_reader.ipynb #372fa87b
@@ -52,7 +53,7 @@ class AttributeReader(Reader):
         return attended.gate * group_log_softmax(attended.concept_logits, self.group_of).exp()
 
     def on_fit_start(self, model: AnyAttentionModel, train_data: TrainingData) -> None:
-        truth = train_data.dataset.truth(spaced_photos(train_data, 4096))
+        truth = train_data.dataset.truth(evenly_spaced(train_data.training, 4096))
         self._counts = (truth == 1).sum(dim=0).to(model.head.bias)
 
     def learn(self, model: AnyAttentionModel, batch: Batch, attended: AttentionOutput, labels: Tensor) -> ReaderTerms:

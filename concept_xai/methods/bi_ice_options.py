@@ -85,7 +85,7 @@ def _named(data: Dataset, supervision: str, choice: TeacherChoice) -> list[Conce
         return []
     concepts = require_concepts(data)
     known = data.known(data.split("train")).tolist()
-    by_text = choice.teacher in ("clip", "names")
+    by_text = choice.teacher.reads_names
     labels_suffice = supervision == "auto" and by_text and not choice.asked and any(known)
     placing = supervision != "global" and not labels_suffice
     if by_text and supervision == "spatial":

@@ -6,7 +6,7 @@
 __all__ = ['BlackBoxOptions', 'BlackBox']
 
 # %% ../../nbs/methods/11_black_box.ipynb #694cd0c5
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -30,9 +30,9 @@ class BlackBoxOptions(Options):
     solver: str = option("logistic", among=("logistic", "loop"))
 
     @classmethod
-    def parse(cls, given: Mapping[str, object], defaults: Mapping[str, object] | None = None) -> Self:
-        options = super().parse(given, defaults)
-        if options.solver == "logistic" and "epochs" not in given:  # only a loop needs more on a small data set
+    def parse(cls, overrides: Mapping[str, object], defaults: Mapping[str, object] | None = None) -> Self:
+        options = super().parse(overrides, defaults)
+        if options.solver == "logistic" and "epochs" not in overrides:  # only a loop needs more on a small data set
             return replace(options, epochs=cls.epochs)
         return options
 
@@ -63,8 +63,8 @@ class BlackBox(Model[BlackBoxOptions]):
         return Requirements(concepts=(), warnings=(warning,))
 
     @classmethod
-    def default_options(cls, data: Dataset, choice: TeacherChoice, given: Set[str]) -> dict[str, object]:
-        return {"solver": "loop"} if "finetune" in given or len(data.split("train")) > 20_000 else {}
+    def default_options(cls, data: Dataset, choice: TeacherChoice, finetune: bool) -> dict[str, object]:
+        return {"solver": "loop"} if finetune or len(data.split("train")) > 20_000 else {}
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         return super().losses(batch) if self.options.solver == "loop" else {}
@@ -76,7 +76,7 @@ class BlackBox(Model[BlackBoxOptions]):
             self.standardise.fit([train_data.collect(lambda features: features.token, train_data.shuffled()[:1024])])
 
     def _fit_regression(self, train_data: TrainingData) -> None:
-        if train_data.finetune:
+        if self.provenance.finetuned:
             raise InputError("A logistic regression cannot train the backbone. Leave out solver or --finetune.")
         tokens = train_data.collect(lambda features: features.token)
         if self.options.standardise:

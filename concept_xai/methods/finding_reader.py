@@ -8,7 +8,7 @@ __all__ = ['finding_maps', 'FindingOptions', 'FindingReader']
 # %% ../../nbs/methods/23_finding_reader.ipynb #478b91e7
 import math
 from dataclasses import dataclass
-from typing import ClassVar, TypeGuard
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +20,6 @@ from ..core.layers import ConceptMaps, concept_loss, group_log_softmax
 from ..core.options import option
 from .attention import AttentionOutput
 from .readers import AnyAttentionModel, Reader, ReaderOptions, ReaderTerms
-from ..teachers.base import PartTeacher, Teacher
 from ..teachers.clicks import fit_patch_probe
 
 # %% ../../nbs/methods/23_finding_reader.ipynb #56df3ce7
@@ -52,10 +51,6 @@ class FindingOptions(ReaderOptions):
     "The settings for findings."
 
     finding_weight: float = option(400.0)
-
-
-def _knows_coverage(teacher: Teacher) -> TypeGuard[PartTeacher]:
-    return hasattr(teacher, "coverage")
 
 
 class FindingReader(Reader):
@@ -92,7 +87,7 @@ class FindingReader(Reader):
         return self.weight
 
     def on_fit_start(self, model: AnyAttentionModel, train_data: TrainingData) -> None:
-        if not _knows_coverage(train_data.teacher):
+        if not train_data.teacher.reads_marks:
             return
         photos = train_data.shuffled()[:64]
         grid = model.standardise(train_data.features(photos).grid.flatten(1, 2))
@@ -106,7 +101,7 @@ class FindingReader(Reader):
     def learn(self, model: AnyAttentionModel, batch: Batch, attended: AttentionOutput, labels: Tensor) -> ReaderTerms:
         where, maps = self._find(model, batch.features)
         losses = {}
-        if _knows_coverage(batch.teacher):
+        if batch.teacher.reads_marks:
             coverage = model.by_part(batch.teacher.coverage(batch.samples))
             coverage = coverage.where(model.by_part(self.columns) > 0, torch.nan)
             losses["finding"] = self.options.finding_weight * concept_loss(where, coverage)

@@ -7,7 +7,7 @@ __all__ = ['FocusedOptions', 'assign_maps', 'prior_correction', 'Focused']
 
 # %% ../../nbs/methods/04_focused.ipynb #59cdf162
 import math
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -27,6 +27,7 @@ from .attribute_reader import AttributeReader
 from .finding_reader import FindingOptions, FindingReader
 from .part_reader import PartOptions, PartReader
 from .readers import AttentionModel, ColourLayer, Reader
+from ..teachers.names import NamesTeacher
 from ..utils.errors import InputError
 
 # %% ../../nbs/methods/04_focused.ipynb #33259a3b
@@ -71,19 +72,13 @@ def prior_correction(logits: Tensor, classes: Tensor, sample_weight: Tensor) -> 
     return shift
 
 # %% ../../nbs/methods/04_focused.ipynb #b35a4503
-def _labels(batch: Batch) -> Tensor:
-    "The known labels (batch, concepts), and the teacher's guesses at the others if it makes any."
-    guesses_labels = hasattr(batch.teacher, "confidence")
-    return batch.labels if guesses_labels else batch.truth
-
-
 class Focused(AttentionModel[FocusedOptions]):
     "Our model: one gated attention map for each part, from which that part's concepts are read."
 
     method = "focused"
     version = 4
     options_type = FocusedOptions
-    default_teacher = "names"
+    default_teacher = NamesTeacher
     uses_teacher = needs_places = maps_findings = True
 
     def __init__(
@@ -95,12 +90,11 @@ class Focused(AttentionModel[FocusedOptions]):
         maps: Sequence[str] = (),
     ):
         super().__init__(backbone, classes, concepts, options)
-        self.layout = {"maps": maps} if maps else {}  # what a run must pass again to rebuild the layers
+        self.layout = {"maps": maps} if maps else {}
         part_of, can_hide = assign_maps(concepts, maps)
         gated = [hides and options.sight_weight > 0 for hides in can_hide]
         self.focus = FocusedAttention(backbone.width, part_of, gated, options.sharpness, options.context)
         self.colour = ColourLayer(len(concepts), options.colour_scale) if options.colour_scale else None
-        backbone.adds_colours |= bool(self.colour)
         self.register_buffer("absent_level", torch.zeros(len(concepts)), persistent=options.absent_slope < 1)
         self.readers = self._add_readers(concepts)
         if len(self.readers) > 1:  # attributes and findings start from an even attention
@@ -133,7 +127,7 @@ class Focused(AttentionModel[FocusedOptions]):
         return joined
 
     @classmethod
-    def default_options(cls, data: Dataset, choice: TeacherChoice, given: Set[str]) -> dict[str, object]:
+    def default_options(cls, data: Dataset, choice: TeacherChoice, finetune: bool) -> dict[str, object]:
         defaults: dict[str, object] = {}
         if finding_parts(data):
             defaults |= _WITH_FINDINGS
@@ -145,7 +139,7 @@ class Focused(AttentionModel[FocusedOptions]):
     def get_requirements(cls, data: Dataset, options: FocusedOptions, choice: TeacherChoice) -> Requirements:
         if choice.optional and (options.place_weight or options.sight_weight):
             raise InputError("place_weight and sight_weight need a teacher. Give --clicks or --teacher names.")
-        return Requirements(require_concepts(data), not choice.optional, truth=True, colours=options.colour_scale > 0)
+        return Requirements(require_concepts(data), not choice.optional, truth=True)
 
     def read(self, features: Features) -> ConceptMaps:
         attended = self.attend(features)
@@ -165,7 +159,7 @@ class Focused(AttentionModel[FocusedOptions]):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         attended = self.attend(batch.features)
-        labels = _labels(batch)
+        labels = batch.labels if batch.teacher.guesses_labels else batch.truth
         terms = [reader.learn(self, batch, attended, labels) for reader in self.readers]
         losses = {name: loss for term in terms for name, loss in term.losses.items()}
         if self.options.mixup_weight:

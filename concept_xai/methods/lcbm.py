@@ -20,6 +20,7 @@ from ..core.model import Requirements, TeacherChoice, require_concepts
 from ..core.options import option
 from ..data.dataset import Concept, Dataset
 from .prototypes import Prototypes, keep_top_k, locality_loss
+from ..teachers.clip import ClipTeacher
 from ..utils.errors import InputError
 
 # %% ../../nbs/methods/02_lcbm.ipynb #82c1bc31
@@ -82,8 +83,8 @@ class LCBM(PrototypeModel[LCBMOptions]):
     def get_requirements(cls, data: Dataset, options: LCBMOptions, choice: TeacherChoice) -> Requirements:
         concepts = require_concepts(data)
         departures, warnings = [], []
-        if choice.teacher != "clip":
-            departures.append(f"the {choice.teacher} teacher in CLIP's place")
+        if choice.teacher is not ClipTeacher:
+            departures.append(f"the {choice.teacher.name} teacher in CLIP's place")
         if options.standardise:
             departures.append("standardised features")
         if options.temperature == 1:

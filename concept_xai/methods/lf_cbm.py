@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..backbones.clip import Clip
 from ..backbones.libraries import embed_sentences
 from ..core.batches import Batch, TrainingData
 from ..core.bottleneck import PooledModel, PooledOptions
@@ -22,7 +23,7 @@ from ..core.model import Requirements, TeacherChoice, require_concepts
 from ..core.options import option
 from ..data.dataset import Dataset
 from ..data.splits import hold_out
-from ..teachers.clip import Clip
+from ..teachers.clip import ClipTeacher
 from ..utils.console import batches, log
 from ..utils.errors import InputError
 
@@ -100,8 +101,8 @@ class LabelFreeCBM(PooledModel[LabelFreeOptions]):
     @classmethod
     def get_requirements(cls, data: Dataset, options: LabelFreeOptions, choice: TeacherChoice) -> Requirements:
         departures = []
-        if choice.teacher != "clip":
-            departures.append(f"the {choice.teacher} teacher in CLIP's place")
+        if choice.teacher is not ClipTeacher:
+            departures.append(f"the {choice.teacher.name} teacher in CLIP's place")
         if not options.sentence_model:
             departures.append("concepts not filtered by their text")
         if options.standardise:

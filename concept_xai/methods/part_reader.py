@@ -14,8 +14,8 @@ from torch import Tensor
 from ..core.batches import Batch, TrainingData
 from ..core.options import option
 from .attention import AttentionOutput, absent_levels, mask_around, place_loss, visibility_loss
-from .readers import AnyAttentionModel, Reader, ReaderOptions, ReaderTerms, spaced_photos
-from ..utils.console import batches
+from .readers import AnyAttentionModel, Reader, ReaderOptions, ReaderTerms
+from ..utils.console import batches, evenly_spaced
 
 # %% ../../nbs/methods/21_part_reader.ipynb #7d39b29a
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +62,7 @@ class PartReader(Reader):
 
     def on_epoch_end(self, model: AnyAttentionModel, train_data: TrainingData) -> None:
         visibilities, logits = [], []
-        for photos in batches(spaced_photos(train_data, 128), 32):
+        for photos in batches(evenly_spaced(train_data.training, 128), 32):
             attended = model.attend(train_data.features(photos))
             logits.append(attended.concept_logits)
             if model.focus.sight:

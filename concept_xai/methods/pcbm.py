@@ -20,6 +20,7 @@ from ..core.bottleneck import PooledModel, PooledOptions
 from ..core.model import ModelOutput, Requirements, TeacherChoice, needs_pseudo_labels, require_concepts
 from ..core.options import SCHEDULES, Options, option
 from ..data.dataset import Concept, Dataset
+from ..teachers.clip import ClipTeacher
 from ..utils.console import progress
 from ..utils.errors import InputError
 
@@ -59,7 +60,7 @@ class PCBM(PooledModel[PCBMOptions]):
     def get_requirements(cls, data: Dataset, options: PCBMOptions, choice: TeacherChoice) -> Requirements:
         concepts = require_concepts(data)
         head = "a softmax head, not one against the rest"
-        names_only = choice.teacher == "clip" and not data.known(data.split("train")).any()
+        names_only = choice.teacher is ClipTeacher and not data.known(data.split("train")).any()
         if options.source == "text" or (options.source == "auto" and names_only):
             return Requirements(concepts, clip="backbone", departures=(head,))
         teacher = needs_pseudo_labels(data, choice)

@@ -17,7 +17,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..backbones.features import feature_source
 from ..core.batches import Batch, TrainingData
 from ..core.bottleneck import PooledModel, PooledOptions
 from ..core.model import Requirements, TeacherChoice, require_concepts
@@ -79,7 +78,7 @@ class VLGCBM(PooledModel[VLGOptions]):
         if options.detections:
             detection_files(Path(options.detections).expanduser(), data)
             return Requirements(concepts, taught_by="a detector's boxes (model-labelled)", departures=tuple(departures))
-        stand_in = f"the {choice.teacher} teacher in the detector's place"
+        stand_in = f"the {choice.teacher.name} teacher in the detector's place"
         return Requirements(concepts, teacher=True, truth=True, departures=(stand_in, *departures))
 
     def _detect(self, train_data: TrainingData) -> Detections:
@@ -100,7 +99,7 @@ class VLGCBM(PooledModel[VLGOptions]):
             photo.name: sample_crops(photo, self._detections.get(photo.name, ()), self.options.crops)
             for photo in train_data.training
         }
-        self._source = feature_source(self.backbone, list(chain(*self._crops.values())), train_data.finetune)
+        self._source = self.photo_encoder.source(list(chain(*self._crops.values())))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         shown = list(batch.samples)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..data.dataset import Dataset, Mark, Sample, parts_of
+from ..data.geometry import View
 from ..data.marks import in_view
 from ..data.masks import read_mask
 
@@ -27,21 +28,25 @@ def hits_mark(peaks: Tensor, mark: Mark, photo_size: tuple[int, int]) -> Tensor:
     return torch.from_numpy(read_mask(mark.mask, mark.values))[y, x] & ~peaks.isnan().any(dim=-1)
 
 
-def pointing_hits(peaks: Tensor, samples: Sequence[Sample], data: Dataset) -> tuple[Tensor, Tensor]:
+def pointing_hits(peaks: Tensor, samples: Sequence[Sample], data: Dataset, view: View) -> tuple[Tensor, Tensor]:
     "Which of `peaks` (..., photos, concepts, 2) hit, and which concepts have their part in view, (photos, concepts)."
-    hits, visible = (torch.zeros(shape, dtype=torch.bool) for shape in (peaks.shape[:-1], peaks.shape[-3:-1]))
+    hits = torch.zeros(peaks.shape[:-1], dtype=torch.bool)
+    visible = torch.zeros(peaks.shape[-3:-1], dtype=torch.bool)
     on_part = {part: torch.tensor([concept.part == part for concept in data.concepts]) for part in parts_of(data)}
     for row, sample in enumerate(samples):
         for mark in sample.marks or sample.annotations:
-            if mark.part in on_part and in_view(mark, sample.frame):
+            if mark.part in on_part and in_view(mark, view.frame(sample.size)):
                 visible[row] |= on_part[mark.part]
                 hits[..., row, :] |= on_part[mark.part] & hits_mark(peaks[..., row, :, :], mark, sample.size)
     return hits, visible
 
 
-def pointing(peaks: Tensor, samples: Sequence[Sample], data: Dataset) -> float:
-    "The percentage of hits among `peaks` (photos, concepts, 2), NaN if there is nothing to hit."
-    hits, visible = pointing_hits(peaks, samples, data)
+def pointing(peaks: Tensor, samples: Sequence[Sample], data: Dataset, view: View | None = None) -> float:
+    """The percentage of hits among `peaks` (photos, concepts, 2), NaN if there is nothing to hit.
+
+    Only parts in the model's `view` count, which is by default the centre square.
+    """
+    hits, visible = pointing_hits(peaks, samples, data, view or View())
     return 100 * hits[visible & (data.truth(samples) == 1)].double().mean().item()
 
 # %% ../../nbs/metrics/04_pointing.ipynb #6b928fae
@@ -58,7 +63,8 @@ def swap_axis(data: Dataset) -> int:
 
 def swap_peaks(peaks: Tensor, samples: Sequence[Sample], data: Dataset) -> Tensor:
     "`peaks` (photos, concepts, 2), each replaced by another concept's or another photo's."
-    axis, sizes = swap_axis(data), torch.tensor([sample.size for sample in samples])[:, None]
+    axis = swap_axis(data)
+    sizes = torch.tensor([sample.size for sample in samples])[:, None]
     return (peaks / sizes).index_select(axis, swap_permutation(peaks.shape[axis])) * sizes
 
 

@@ -20,11 +20,10 @@ from torch import nn
 from ..auditing.audits import audit
 from ..auditing.measures import METRICS
 from ..backbones.backbone import Features
-from ..backbones.features import feature_source
 from ..comparison.result_cache import FitMetrics, ResultCache
 from ..core.bottleneck import PooledModel
 from ..core.explanation import Explanation
-from ..core.model import Model, eval_mode, explain_features
+from ..core.model import Model, explain_batches
 from ..data.dataset import Dataset, Sample
 from ..data.tables import normalise_name
 from ..language.chat import Chat
@@ -36,7 +35,7 @@ from ..training.fitting import fit
 from ..training.planning import plan_fit
 from ..training.runs import load
 from ..utils.cache import cache_folder, digest_of
-from ..utils.console import batches, log, progress, quiet
+from ..utils.console import log, quiet
 
 # %% ../../nbs/papers/04_context.ipynb #f2eca5d0
 @dataclass(frozen=True)
@@ -93,17 +92,10 @@ class Fits:
 
         def train(checkpoints: Path) -> Model[Any]:
             log.info(f"Fitting {config.name} with seed {seed}.")
+            kept = checkpoints if self.scale.name == "paper" else None
             with quiet():
-                return fit(
-                    self.data,
-                    config.method,
-                    teacher=config.teacher,
-                    backbone=network or str(config.backbone),
-                    finetune=config.finetune,
-                    seed=seed,
-                    options=self._options(config),
-                    checkpoints=checkpoints if self.scale.name == "paper" else None,
-                )
+                backbone = network or str(config.backbone)
+                return fit(self.data, backbone=backbone, checkpoints=kept, **self._arguments(config, seed))
 
         return _load_silencing_dropped(self.cache.run(self.key(config, seed), train), network)
 
@@ -112,13 +104,13 @@ class Fits:
         if (repr(config), seed) in self._keys:
             return self._keys[repr(config), seed]
         start = config.backbone if isinstance(config.backbone, str) else self.key(config.backbone, seed)
-        plan = plan_fit(self.data, config.method, config.teacher, self._options(config), config.finetune, seed)
+        plan = plan_fit(self.data, **self._arguments(config, seed))
         departures = [*plan.requirements.departures, *config.departures]
         if issubclass(plan.method_class, PooledModel):
             departures.append("any dropped concept gets the score -20")
         self.used[config.name] = {
             "method": plan.method,
-            "teacher": plan.teacher,
+            "teacher": plan.teacher.name,
             "finetune": plan.finetune,
             "options": {name: _without_folders(value) for name, value in asdict(plan.options).items()},
             "backbone": config.backbone if isinstance(config.backbone, str) else f"that of {config.backbone.name}",
@@ -129,8 +121,9 @@ class Fits:
         self._keys[repr(config), seed] = key
         return key
 
-    def _options(self, config: FitConfig) -> Mapping[str, object]:
-        return {**config.options, "epochs": 1} if self.scale.rehearsal else config.options
+    def _arguments(self, config: FitConfig, seed: int) -> dict[str, Any]:
+        options = {**config.options, "epochs": 1} if self.scale.rehearsal else config.options
+        return dict(method=config.method, teacher=config.teacher, finetune=config.finetune, seed=seed, options=options)
 
 # %% ../../nbs/papers/04_context.ipynb #fdeda658
 Columns = dict[str, list[Any]]  # for each column a number, or a list of them, for each seed
@@ -214,11 +207,7 @@ class ExperimentContext(Fits):
     ) -> Iterator[tuple[Explanation, Features]]:
         "What `model.explain` gives for `photos`, a batch at a time, from cached features where the backbone is frozen."
         model = self.model(config, seed)
-        source = feature_source(model.backbone, photos, model.provenance.finetuned)
-        for batch in progress(batches(photos, 32), "Explaining"):
-            with eval_mode(model):
-                features = source(batch)
-            yield explain_features(model, batch, features), features
+        return explain_batches(model, model.photo_encoder.stream_samples(photos))
 
     def explain(self, config: FitConfig, photos: Sequence[Sample], seed: int = 0) -> Explanation:
         return self.model(config, seed).explain([photo.path for photo in photos])

@@ -24,6 +24,8 @@ from ..auditing.measures import METRICS
 from ..core.options import Options
 from ..data.tables import read_text
 from .context import Columns
+from ..teachers.base import Teacher
+from ..training.planning import TEACHERS
 from ..utils.errors import InputError, first_line
 from ..utils.files import write_text
 from ..utils.text import markdown_table
@@ -154,15 +156,11 @@ def stored_results(home: Path, notebook: str) -> list[Result]:
 # %% ../../nbs/papers/06_results.ipynb #1fd3cc21
 _SHARED_OPTIONS = {spec.name for spec in fields(Options)}
 _SCHEDULE = ("epochs", "batch_size", "learning_rate", "validation")
-_TEACHER_OPTIONS = {
-    "clip": ("clip_model", "crop_size", "subject"),
-    "names": ("names_model", "click_backbone", "subject"),
-}
 
 
 def _printed_options(fit: Mapping[str, Any]) -> list[str]:
     "The schedule, and the options that are the method's own or its teacher's."
-    of_teacher = ("clip_model",) if fit["method"] == "labo" else _TEACHER_OPTIONS.get(fit["teacher"], ())
+    of_teacher = ("clip_model",) if fit["method"] == "labo" else TEACHERS.get(fit["teacher"], Teacher).option_names
     hidden = _SHARED_OPTIONS.difference(_SCHEDULE, of_teacher)
     return [f"{name}={value}" for name, value in fit["options"].items() if name not in hidden and value != ""]
 

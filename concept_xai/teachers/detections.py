@@ -16,10 +16,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ..backbones.encoder import Encoder
 from ..data.dataset import Box, Dataset, Sample
+from ..data.geometry import grid_shape
 from ..data.tables import normalise_path, read_text
 from .base import Teacher
-from ..utils.console import batches, log, progress
+from ..utils.console import batches, evenly_spaced, log, progress
 from ..utils.errors import InputError, first_line
 from ..utils.text import join_names
 
@@ -34,14 +36,14 @@ class Detection(NamedTuple):
 Detections = dict[str, list[Detection]]  # by the photo's name
 
 
-def _box_around(place: Tensor, sample: Sample) -> Box | None:
+def _box_around(place: Tensor, sample: Sample, encoder: Encoder) -> Box | None:
     "From one concept's place, (positions,)."
     if not place.any():
         return None
-    rows = round((len(place) / sample.aspect) ** 0.5)
-    cells = rows, len(place) // rows
+    cells = grid_shape(encoder.backbone.cells)
     corners = (place >= place.max() / 10).view(cells).nonzero().flip(-1)  # (x, y)
-    x1, y1, x2, y2 = sample.frame.scaled(cells).to_photo(torch.cat([corners.amin(0), corners.amax(0) + 1])).tolist()
+    frame = encoder.view.frame(sample.size).scaled(cells)
+    x1, y1, x2, y2 = frame.to_photo(torch.cat([corners.amin(0), corners.amax(0) + 1])).tolist()
     return _within((x1, y1, x2, y2), sample)
 
 
@@ -53,11 +55,12 @@ def _within(box: Box, sample: Sample) -> Box | None:
 def detect(data: Dataset, samples: Sequence[Sample], teacher: Teacher, boxes: bool = True) -> Detections:
     detections: Detections = {}
     for batch in progress(batches(samples, 64), "Detecting"):
-        found, places = teacher.detects(batch) & (data.truth(batch) != 0), teacher.places(batch) if boxes else None
+        detected = teacher.detects(batch) & (data.truth(batch) != 0)
+        places = teacher.places(batch) if boxes else None
         for row, sample in enumerate(batch):
             detections[sample.name] = [
-                Detection(k, None if places is None else _box_around(places[row, :, k], sample))
-                for k in found[row].nonzero()[:, 0].tolist()
+                Detection(k, None if places is None else _box_around(places[row, :, k], sample, teacher.encoder))
+                for k in detected[row].nonzero()[:, 0].tolist()
             ]
     return detections
 
@@ -94,13 +97,13 @@ class _Subjects:
         self.photos = {sample.path.parts[-2:] for sample in data.samples}
         self.classes = set(map(_class_text, data.classes)) - {normalise_label(c.name) for c in data.concepts}
 
-    def other(self, found: _Annotation, sample: Sample) -> str:
-        "What `found` is about, or nothing if that may be `sample`."
-        if found.photo in self.photos:  # Places365 repeats its file names in every class
-            return "/".join(found.photo) * (found.photo != sample.path.parts[-2:])
-        if found.photo and found.photo[-1] != sample.path.name:
-            return found.photo[-1]
-        labels = {label for label, *_ in found.rows}
+    def other(self, annotation: _Annotation, sample: Sample) -> str:
+        "What `annotation` is about, or nothing if that may be `sample`."
+        if annotation.photo in self.photos:  # Places365 repeats its file names in every class
+            return "" if annotation.photo == sample.path.parts[-2:] else "/".join(annotation.photo)
+        if annotation.photo and annotation.photo[-1] != sample.path.name:
+            return annotation.photo[-1]
+        labels = {label for label, *_ in annotation.rows}
         return "" if _class_text(sample.class_name) in labels else min(labels & self.classes, default="")
 
 
@@ -113,14 +116,15 @@ def detection_files(folder: Path, data: Dataset) -> dict[str, Path]:
     "The file of each training photo that has one."
     if not (folder / "0.json").is_file():
         raise InputError(f"There is no 0.json in {folder}. Name the folder of the training split, such as cub_train.")
-    count, photos = sum(path.stem.isdigit() for path in folder.glob("*.json")), data.split("train")
+    count = sum(path.stem.isdigit() for path in folder.glob("*.json"))
+    photos = data.split("train")
     listed = [sample for sample in photos if not _is_grey(sample)] if count < len(photos) else photos
     if count != len(listed):
         raise InputError(
             f"{folder} describes {count} photos, but the data has {len(photos)} training photos. "
             "The files are matched by position, so give the same training split, whole."
         )
-    subjects, spread = _Subjects(data), range(0, count, count // 200 + 1)
+    subjects, spread = _Subjects(data), evenly_spaced(range(count), 200)
 
     def conflicts(order: list[Sample]) -> int:
         return sum(bool(subjects.other(_read_annotation(folder / f"{n}.json", order[n]), order[n])) for n in spread)
@@ -132,15 +136,18 @@ def detection_files(folder: Path, data: Dataset) -> dict[str, Path]:
 def read_detections(folder: Path, data: Dataset, samples: Sequence[Sample], confidence: float) -> Detections:
     "The boxes above `confidence` that the files in `folder` give for those of `samples` that they describe."
     files, subjects = detection_files(folder, data), _Subjects(data)
-    index, detections = {normalise_label(concept.name): k for k, concept in enumerate(data.concepts)}, Detections()
+    index = {normalise_label(concept.name): k for k, concept in enumerate(data.concepts)}
     if grey := [sample.name for sample in samples if sample.name not in files]:
         log.info(f"{folder} leaves out the greyscale photos, so they train only the head: {join_names(grey)}.")
+    detections = {}
     for sample in progress([sample for sample in samples if sample.name in files], "Reading detections"):
-        found = _read_annotation(path := files[sample.name], sample)
-        if other := subjects.other(found, sample):
-            cause = f"{path} is about {other!r}, but the photo in its position is {sample.name}."
+        annotation = _read_annotation(files[sample.name], sample)
+        if other := subjects.other(annotation, sample):
+            cause = f"{files[sample.name]} is about {other!r}, but the photo in its position is {sample.name}."
             raise InputError(f"{cause} Give the data that the files were made for.")
         detections[sample.name] = [
-            Detection(index[x], box) for x, score, box in found.rows if x in index and score > confidence
+            Detection(index[label], box)
+            for label, score, box in annotation.rows
+            if label in index and score > confidence
         ]
     return detections

@@ -29,7 +29,8 @@ class RidgeRegression:
 
     def solve(self, targets: Tensor, penalty: float) -> Tensor:
         "For `targets` (photos, positions, outputs), the weights with the bias as their last row, (width + 1, outputs)."
-        wanted, system = targets[self.chosen], self.covariance + penalty * torch.eye(len(self.mean))
+        wanted = targets[self.chosen]
+        system = self.covariance + penalty * torch.eye(len(self.mean))
         weights = torch.linalg.solve(system, self.rows.T @ wanted / len(wanted))
         return torch.cat([weights, (wanted.mean(dim=0) - self.mean @ weights)[None]])
 
@@ -44,7 +45,8 @@ def find_object(features: Tensor, tokens: Tensor, classes: Tensor, on_photo: Rid
 
     `tokens` is (photos, width) and `classes` (photos,). `on_photo` has chosen the positions that are not padding.
     """
-    usable, classmates = on_photo.chosen, (classes[:, None] == classes).float().fill_diagonal_(0)
+    usable = on_photo.chosen
+    classmates = (classes[:, None] == classes).float().fill_diagonal_(0)
     shared = F.normalize(classmates @ ((tokens - tokens.mean(dim=0)) / tokens.std(dim=0).clamp_min(1e-6)))
     scores = features @ shared[..., None] - (shared @ on_photo.mean)[:, None, None]
     scores = apply_ridge(features, on_photo.solve(scores, penalty=1))[..., 0]
@@ -53,8 +55,8 @@ def find_object(features: Tensor, tokens: Tensor, classes: Tensor, on_photo: Rid
         sides = torch.stack([inside, usable & ~inside]).flatten(1)
         if sides.sum(dim=1).min() < 2:
             break
-        own, other = F.normalize(sides.float(), p=1) @ features.flatten(0, 1)
-        inside = usable & (features @ (own - other) > (own + other) @ (own - other) / 2)
+        inner, outer = F.normalize(sides.float(), p=1) @ features.flatten(0, 1)  # the two clusters' centres
+        inside = usable & (features @ (inner - outer) > (inner + outer) @ (inner - outer) / 2)
     return inside if inside.sum() > 1 else usable
 
 # %% ../../nbs/teachers/07_name_probe.ipynb #2cc77911
@@ -96,7 +98,8 @@ def expected_texts(truth: Tensor, texts: Tensor, part_of: Tensor, parts: int) ->
     """
     centred = (truth - truth.nanmean(dim=0)).nan_to_num()
     axes, factors = _whitened(centred, floor=0.1)
-    labels, texts = centred @ axes * factors @ axes.T, F.normalize(texts - texts.mean(dim=0))
+    labels = centred @ axes * factors @ axes.T
+    texts = F.normalize(texts - texts.mean(dim=0))
     return torch.stack([labels[:, part_of == part] @ texts[part_of == part] for part in range(parts)], dim=1)
 
 # %% ../../nbs/teachers/07_name_probe.ipynb #239a5b25
@@ -137,6 +140,7 @@ def fit_name_probe(
     maps = apply_ridge(features, everywhere.solve(votes, penalty=0.3))
     for _ in range(2):
         bumps = F.normalize(bumps_at(blurred_peaks(maps)), p=1)
-        maps = apply_ridge(features, weights := everywhere.solve(bumps, penalty=0.3))
+        weights = everywhere.solve(bumps, penalty=0.3)
+        maps = apply_ridge(features, weights)
     consistency = (1 - (maps - bumps).var(dim=(0, 1)) / bumps.var(dim=(0, 1))).clamp_min(0)
     return NameProbe(weights, (consistency * _support(names + agreement, blurred_peaks(maps), inside)).sqrt(), bumps)

@@ -16,10 +16,10 @@ import torch.nn.functional as F
 from safetensors.torch import save
 from torch import Tensor
 
-from ..backbones.backbone import View
+from ..data.geometry import View
 from ..datasets.birds import BIRD_CONCEPTS, Bird
 from .clip import cut_crops
-from .part_finder import concept_phrase, part_phrases
+from .names import concept_phrase, part_phrases
 from ..utils.cache import cached_path
 from ..utils.console import progress
 
@@ -35,7 +35,8 @@ _CAPTIONS = [*BIRD_CONCEPTS, "leaves and sky"]
 
 def captioned_crops(seed: int) -> tuple[Tensor, Tensor]:
     "Crops of one bird, (crops, 3, 24, 24), near each part and anywhere, and which captions fit, (crops, captions)."
-    bird, generator, side = Bird.random(seed), torch.Generator().manual_seed(seed), 128
+    side = 128
+    bird, generator = Bird.random(seed), torch.Generator().manual_seed(seed)
     drawing = bird.draw((side, side))
     parts, points = list(drawing.points), torch.tensor(list(drawing.points.values()))
     near = points.repeat(2, 1) + side / 24 * torch.randn(2 * len(points), 2, generator=generator)
@@ -56,7 +57,9 @@ def _learn_phrases(model: Any, steps: int = 1000) -> None:
                 captions.setdefault(phrase, []).append(concept)
     tokens = open_clip.tokenize(list(captions), context_length=model.context_length)
     known = dict(zip(captions, model.encode_text(tokens, normalize=True).detach(), strict=True))
-    wanted = F.normalize(torch.stack([torch.stack([known[c] for c in own]).mean(dim=0) for own in captions.values()]))
+    wanted = F.normalize(
+        torch.stack([torch.stack([known[c] for c in group]).mean(dim=0) for group in captions.values()])
+    )
     weights = torch.tensor([10.0 if text in _CAPTIONS else 1.0 for text in captions])
     optimiser = torch.optim.Adam(model.parameters(), lr=1e-2)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)

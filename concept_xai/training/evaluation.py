@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ..core.explanation import Explainer, Explanation
 from ..data.dataset import Dataset, Sample
+from ..data.geometry import View
 from ..metrics.pointing import pointing_hits, with_control_peaks
 from ..utils.console import batches, progress
 
@@ -32,22 +33,28 @@ class Evaluation:
     outcomes: Mapping[str, list[int]] = field(default_factory=dict)  # by photo: "right", pointing's "hits" and "tries"
 
     def __repr__(self) -> str:
-        controls = f"swapped maps {self.swapped:.1f}%, always the centre {self.centre:.1f}%"
-        pointing = "" if math.isnan(self.pointing) else f", pointing {self.pointing:.1f}% (controls: {controls})"
-        return f"accuracy {self.accuracy:.1f}%{pointing}" + f", unplaced {self.unplaced:.0f}%" * bool(self.unplaced)
+        figures = [f"accuracy {self.accuracy:.1f}%"]
+        if not math.isnan(self.pointing):
+            controls = f"swapped maps {self.swapped:.1f}%, always the centre {self.centre:.1f}%"
+            figures.append(f"pointing {self.pointing:.1f}% (controls: {controls})")
+        if self.unplaced:
+            figures.append(f"unplaced {self.unplaced:.0f}%")
+        return ", ".join(figures)
 
 
-def score_peaks(predictions: Sequence[str], peaks: Tensor, samples: Sequence[Sample], data: Dataset) -> Evaluation:
-    "Score the predicted classes and `peaks` (photos, concepts, 2) of `samples`."
+def score_peaks(
+    predictions: Sequence[str], peaks: Tensor, samples: Sequence[Sample], data: Dataset, view: View | None = None
+) -> Evaluation:
+    "Score the predicted classes and `peaks` (photos, concepts, 2) of `samples`, by default in their centre squares."
     right = [int(guess == sample.class_name) for guess, sample in zip(predictions, samples, strict=True)]
     hits, tries = torch.zeros(3, len(samples)).long(), torch.zeros(len(samples)).long()
     if data.concepts:
-        landed, visible = pointing_hits(with_control_peaks(peaks, samples, data), samples, data)
+        landed, visible = pointing_hits(with_control_peaks(peaks, samples, data), samples, data, view or View())
         counted = visible & (data.truth(samples) == 1)
         hits, tries = (landed & counted).sum(dim=-1), counted.sum(dim=-1)
-    own, swapped, centre = (100 * (hits.sum(dim=1).double() / tries.sum())).tolist()
+    pointing, swapped, centre = (100 * (hits.sum(dim=1).double() / tries.sum())).tolist()
     outcomes = {"right": right, "hits": hits[0].tolist(), "tries": tries.tolist()}
-    return Evaluation(len(samples), 100 * sum(right) / len(samples), own, swapped, centre, outcomes=outcomes)
+    return Evaluation(len(samples), 100 * sum(right) / len(samples), pointing, swapped, centre, outcomes=outcomes)
 
 # %% ../../nbs/training/09_evaluation.ipynb #99fd7fea
 def score_explanations(explanations: Iterable[Explanation], samples: Sequence[Sample], data: Dataset) -> Evaluation:
@@ -59,7 +66,8 @@ def score_explanations(explanations: Iterable[Explanation], samples: Sequence[Sa
         predictions += [explanation.classes[index] for index in explanation.predictions.tolist()]
         peaks.append(explanation.peak[:, [mapped[c.name] for c in shared]] if shared else torch.empty(0))
         unplaced.append(explanation.unplaced)
-    result = score_peaks(predictions, torch.cat(peaks), samples, replace(data, concepts=shared))
+    view = View.of(explanation.geometry[0])
+    result = score_peaks(predictions, torch.cat(peaks), samples, replace(data, concepts=shared), view)
     return replace(result, unplaced=100 * torch.cat(unplaced).mean().item())
 
 

@@ -16,15 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from ..backbones.backbone import weights_digest
-from ..backbones.features import PhotoReader, backbone_key
-from ..core.model import true_keys
-from ..data.dataset import Concept, Mark, Sample
-from ..data.shapes import RunLengths
+from ..backbones.photo_cache import may_be_reduced
+from ..data.dataset import Mark, Sample
 from ..methods.registry import MethodClass
-from ..teachers.clicks import absent_parts
 from .finetuning import uses_bfloat16
-from .networks import Networks
-from .planning import FitPlan
+from .planning import FitPlan, Networks
 from ..utils.cache import digest_of
 
 # %% ../../nbs/training/05_fingerprint.ipynb #1c5615b5
@@ -36,23 +32,21 @@ def _contents(path: Path) -> str:
     return digest.hexdigest()
 
 
-def _mask_digest(mask: Path | RunLengths) -> str:
-    return _contents(mask) if isinstance(mask, Path) else hashlib.sha256(mask.counts).hexdigest()
+def _mark_facts(mark: Mark) -> tuple[object, ...]:
+    mask = None
+    if mark.mask:
+        mask = _contents(mark.mask) if isinstance(mark.mask, Path) else hashlib.sha256(mark.mask.counts).hexdigest()
+    return mark.part, mark.point, mark.box, mask, *filter(None, (mark.values, mark.concept))
 
 
 def samples_digest(samples: Sequence[Sample], concepts: bool) -> str:
     "Of the photos and their classes and, for a model with named `concepts`, of their marks and labels."
-
-    def marks(some: Sequence[Mark]) -> list[object]:
-        return [
-            (m.part, m.point, m.box, m.mask and _mask_digest(m.mask), *filter(None, (m.values, m.concept)))
-            for m in some
-        ]
-
-    supervision = ((s.name, marks(s.marks), marks(s.annotations), dict(s.labels)) if concepts else () for s in samples)
-    return digest_of(
-        [(s.pixels_key, s.class_name, s.group, digest_of(facts)) for s, facts in zip(samples, supervision, strict=True)]
-    )
+    facts = []
+    for sample in samples:
+        marks, annotations = (list(map(_mark_facts, marks)) for marks in (sample.marks, sample.annotations))
+        supervision = (sample.name, marks, annotations, dict(sample.labels)) if concepts else ()
+        facts.append((sample.pixels_key, sample.class_name, sample.group, digest_of(supervision)))
+    return digest_of(facts)
 
 # %% ../../nbs/training/05_fingerprint.ipynb #cb41cb35
 def _source(value: object, module: str, seen: set[int]) -> Iterator[object]:
@@ -68,14 +62,16 @@ def _source(value: object, module: str, seen: set[int]) -> Iterator[object]:
             members = {name: value.__globals__[name] for name in value.__code__.co_names if name in value.__globals__}
         for name, member in members.items():
             generated = is_dataclass(value) and name.startswith("__") and name not in ("__post_init__", "__call__")
-            yield from () if generated or name in ("__firstlineno__", "_defined_at") else _source(member, module, seen)
+            if not generated and name not in ("__firstlineno__", "_defined_at"):
+                yield from _source(member, module, seen)
 
 
 def code_digest(method_class: MethodClass) -> str | None:
     "Of the code that a user wrote for this method, or None if that cannot be known."
     sources: list[object] = []
     for base in method_class.__mro__:
-        if (module := base.__module__).partition(".")[0] not in ("concept_xai", "torch", *sys.stdlib_module_names):
+        module = base.__module__
+        if module.partition(".")[0] not in ("concept_xai", "torch", *sys.stdlib_module_names):
             file = getattr(sys.modules.get(module), "__file__", None)
             try:
                 if file and os.path.getmtime(file) > getattr(base, "_defined_at", method_class._defined_at):
@@ -86,78 +82,50 @@ def code_digest(method_class: MethodClass) -> str | None:
     return digest_of(sources)
 
 # %% ../../nbs/training/05_fingerprint.ipynb #6afee95b
-RESULTS_VERSION = "0.2.0"  # the last release that moved a result
+RESULTS_VERSION = "0.2.0"
 
 
 NETWORK_OPTIONS = ("clip_model", "click_backbone", "backbone_precision", "compile_backbone")
 
 
-def _unused_options(plan: FitPlan) -> list[str]:
-    "The options to leave out of the fingerprint, so that fits stored before an option existed are still found."
-    options, by_clip, by_names = plan.options, plan.teacher == "clip", plan.teacher == "names"
-    used = {
-        "optimiser": options.optimiser != "adamw",
-        "solver": getattr(options, "solver", "") != "loop",
-        "finding_weight": any(concept.finding for concept in plan.data.concepts),
-        "crop_size": by_clip,
-        "centre_scores": by_clip and options.centre_scores,
-        "subject": (by_clip or by_names) and options.subject,
-        "names_model": by_names,
-        "names_photos": by_names,
-    }
-    return [name for name, matters in used.items() if not matters]
-
-
-def _concept_facts(concept: Concept) -> dict[str, Any]:
-    "Fields that are newer than the first stored fits count only where they are set."
-    return {name: value for name, value in asdict(concept).items() if value or name not in ("finding", "attribute")}
-
-
 def plan_settings(plan: FitPlan) -> dict[str, Any]:
     "Everything that the results of `plan` depend on, except its networks, as plain JSON."
-    data, method, ignored = plan.data, plan.method_class, [*NETWORK_OPTIONS, *_unused_options(plan)]
+    data, method, ignored = plan.data, plan.method_class, {*NETWORK_OPTIONS, *plan.unread_options}
     options = {name: value for name, value in asdict(plan.options).items() if name not in ignored}
-    texts = {spec.name: options.get(spec.name) for spec in fields(plan.options) if not spec.metadata.get("among")}
-    paths = {name: Path(text).expanduser() for name, text in texts.items() if text and isinstance(text, str)}
-    paths.pop("subject", None)  # a word, even if a folder has that name
+    files = {}
+    for spec in fields(plan.options):
+        text = options.get(spec.name)
+        is_word = spec.name == "subject" or spec.metadata.get("among")  # even if a folder has that name
+        if isinstance(text, str) and not is_word and os.path.exists(os.path.expanduser(text)):
+            files[spec.name] = _contents(Path(text).expanduser())
     splits = {"training": plan.training, "validation": plan.validation, "test": data.split("test")}
-    # Before 0.6.0 the clicks teacher marked every part on every photo, and every method had version 1. Where a class
-    # lacks a part, an extra key keeps such a fit from being reused. All other stored fits are still found.
-    absent = plan.teacher == "clicks" and method.version == 1 and absent_parts(data, plan.photos).any()
     return {
         "library": RESULTS_VERSION,
         "method": {"name": plan.method, "version": method.version, "code": code_digest(method)},
         "options": options,
-        "files": {name: _contents(path) for name, path in paths.items() if os.path.exists(path)},
-        **{"teacher": plan.teacher, "finetune": plan.finetune, "refit": plan.refit, "seed": plan.seed},
-        **({"absent_parts": True} if absent else {}),
-        **({"descriptions": dict(data.part_descriptions)} if plan.teacher == "names" else {}),
-        "concepts": digest_of(data.classes, [_concept_facts(concept) for concept in plan.requirements.concepts]),
+        "files": files,
+        "teacher": plan.teacher.name,
+        "finetune": plan.finetune,
+        "refit": plan.refit,
+        "seed": plan.seed,
+        "descriptions": dict(data.part_descriptions) if plan.teacher.reads_names else {},
+        "concepts": digest_of(data.classes, [asdict(concept) for concept in plan.requirements.concepts]),
         "photos": {name: samples_digest(samples, bool(data.concepts)) for name, samples in splits.items()},
     }
 
-# %% ../../nbs/training/05_fingerprint.ipynb #9d4579bf
-def _inference_used(plan: FitPlan, networks: Networks) -> dict[str, list[str]]:
-    "A fit in single precision on fully decoded photos gets no key, so that those that 0.6.0 stored are still found."
-    used = [network.inference for network in networks.readers()]
-    readers = [PhotoReader(min_side=each.min_side) for each in used]
-    reduced = any(reader.may_reduce(sample) for reader in readers for sample in plan.data.samples)
-    names = true_keys({"bfloat16": any(each.bfloat16 for each in used), "reduced photos": reduced})
-    return {"inference": list(names)} if names else {}
-
 
 def fit_settings(plan: FitPlan, networks: Networks) -> dict[str, Any]:
-    "`plan_settings`, and the `networks` by their weights."
-    (backbone, clip, probe_backbone, _), settings = networks, plan_settings(plan)
-    if plan.finetune and uses_bfloat16(plan.options, backbone.device):
-        settings["options"]["backbone_precision"] = "bf16"
-    return (
-        settings
-        | _inference_used(plan, networks)
-        | {
-            "device": backbone.device.type,
-            "backbone": backbone_key(backbone),
-            "prober": probe_backbone and backbone_key(probe_backbone),
-            "clip": clip and digest_of(weights_digest(clip.model), clip.design, clip.view.cache_key()),
-        }
-    )
+    "`plan_settings`, the `networks` by their weights, and under `arithmetic` what may differ between devices."
+    readers, device = networks.readers(), networks.encoder.backbone.device
+    inference = [reader.inference for reader in readers]
+    return plan_settings(plan) | {
+        "backbone": networks.encoder.digest(),
+        "other networks": [reader.digest() for reader in readers[1:]],
+        "clip": networks.clip and weights_digest(networks.clip.model),
+        "arithmetic": {
+            "device": device.type,
+            "bfloat16": any(settings.bfloat16 for settings in inference),
+            "fine-tuned in bfloat16": plan.finetune and uses_bfloat16(plan.options, device),
+            "reduced photos": any(may_be_reduced(s, used.min_side) for used in inference for s in plan.data.samples),
+        },
+    }

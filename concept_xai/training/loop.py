@@ -8,19 +8,19 @@ __all__ = ['validate', 'lr_factor', 'best_epoch', 'train']
 # %% ../../nbs/training/07_loop.ipynb #4cd3cc65
 import math
 from collections import defaultdict
-from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 
 from ..core.batches import TrainingData
 from ..core.model import Model, eval_mode
 from ..core.options import Options
-from ..data.dataset import Sample
-from .checkpoints import Checkpoint
+from .checkpoints import Checkpoint, History
 from ..utils.console import TimeEstimate, batches, progress
 from ..utils.distributed import all_reduce_gradients, shard, sync_from_main
 from ..utils.errors import InputError
@@ -29,14 +29,12 @@ from ..utils.errors import InputError
 def validate(model: Model[Any], train_data: TrainingData) -> dict[str, float]:
     "The accuracy in percent and the cross-entropy on the validation photos."
     with eval_mode(model):
-        logits, classes = (
-            train_data.collect(model.classify, train_data.validation),
-            train_data.dataset.class_indices(train_data.validation),
-        )
-    right = logits.argmax(dim=1).cpu() == classes
+        logits = train_data.collect(model.classify, train_data.validation).cpu()
+    classes = train_data.dataset.class_indices(train_data.validation)
+    right = logits.argmax(dim=1) == classes
     return {
         "validation": 100 * right.double().mean().item(),
-        "validation loss": F.cross_entropy(logits.cpu(), classes).item(),
+        "validation loss": F.cross_entropy(logits, classes).item(),
     }
 
 # %% ../../nbs/training/07_loop.ipynb #3c8a91ce
@@ -52,7 +50,7 @@ def lr_factor(schedule: str, done: float, epochs: int = 1) -> float:
     return math.sin(math.pi / 2 * min(done / top, (1 - done) / (1 - top))) ** 2
 
 
-def _optimiser(model: Model[Any], steps: int) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LambdaLR]:
+def _optimiser(model: Model[Any], steps: int) -> tuple[Optimizer, LambdaLR]:
     options: Options = model.options
     by_lr_scale = defaultdict(list)
     for name, weight in model.named_parameters():
@@ -61,15 +59,15 @@ def _optimiser(model: Model[Any], steps: int) -> tuple[torch.optim.Optimizer, to
     body = [weight for weight in model.backbone.parameters() if weight.requires_grad]
     groups = [{"params": weights, "lr": lr_scale * options.learning_rate} for lr_scale, weights in by_lr_scale.items()]
     groups += [{"params": body, "lr": options.backbone_learning_rate, "weight_decay": options.backbone_weight_decay}]
-    fused = model.backbone.device.type == "cuda" or None
+    fused = True if model.backbone.device.type == "cuda" else None
     kind = partial(torch.optim.SGD, momentum=0.9) if options.optimiser == "sgd" else torch.optim.AdamW
     optimiser = kind(groups, weight_decay=options.weight_decay, fused=fused)
-    return optimiser, torch.optim.lr_scheduler.LambdaLR(
-        optimiser, lambda n: lr_factor(options.schedule, (n + 0.5) / steps, options.epochs)
+    return optimiser, LambdaLR(
+        optimiser, lambda step: lr_factor(options.schedule, (step + 0.5) / steps, options.epochs)
     )
 
 # %% ../../nbs/training/07_loop.ipynb #cd8c145e
-def best_epoch(history: Sequence[dict[str, float]], patience: int, watch: str = "accuracy") -> int:
+def best_epoch(history: History, patience: int, watch: str = "accuracy") -> int:
     "The epoch to keep, counted from 1: the last, unless there is both patience and validation."
     if not patience or "validation" not in history[-1]:
         return len(history)
@@ -81,8 +79,9 @@ class _LossMeter:
     "The mean of each loss over an `epoch` of so many `photos`. One that is not finite stops the fit."
 
     def __init__(self, epoch: int, photos: int) -> None:
-        self.epoch, self.photos, self.sums = epoch, photos, defaultdict[str, float](float)
-        self.step, self.unread = 0, list[tuple[dict[str, Tensor], int]]()
+        self.epoch, self.photos, self.step = epoch, photos, 0
+        self.sums: dict[str, float] = defaultdict(float)
+        self.unread: list[tuple[dict[str, Tensor], int]] = []
 
     def add(self, losses: dict[str, Tensor], photos: int) -> None:
         self.unread.append(({name: loss.detach() for name, loss in losses.items()}, photos))
@@ -94,8 +93,8 @@ class _LossMeter:
             self.step += 1
             for name, loss in losses.items():
                 self.sums[name] += loss.item() * photos / self.photos
-                if not math.isfinite(mean := self.sums[name]):
-                    raise InputError(f"The {name} loss is {mean} {self._cause()}")
+                if not math.isfinite(self.sums[name]):
+                    raise InputError(f"The {name} loss is {self.sums[name]} {self._cause()}")
         self.unread.clear()
         return self.sums
 
@@ -104,63 +103,63 @@ class _LossMeter:
             return "before any training. Check the options that weight it, and that the backbone gives numbers."
         return f"at step {self.step} of epoch {self.epoch}: training has diverged. Lower the learning rate."
 
-# %% ../../nbs/training/07_loop.ipynb #f0fe5790
-def _gradients(model: Model[Any], train_data: TrainingData, batch: Sequence[Sample]) -> dict[str, Tensor]:
-    "Fills them in, and returns the losses."
-    with shard(batch, model.splits_batches) as own:
-        if not (losses := model.losses(train_data.batch(own))):
-            return {}
-        reduce(torch.add, losses.values()).backward()
-        return all_reduce_gradients((weight for weight in model.parameters() if weight.requires_grad), losses)
 
-# %% ../../nbs/training/07_loop.ipynb #d3b63d7b
-def _loop(model: Model[Any], train_data: TrainingData, stop: int) -> list[dict[str, float]]:
+def _time_estimate(model: Model[Any], steps: int) -> TimeEstimate:
+    task = "Training, unless it stops early," if model.options.patience else "Training"
+    if model.provenance.finetuned:
+        return TimeEstimate(task, steps, "A frozen backbone, without --finetune, is quicker.")
+    return TimeEstimate(task, steps, "Fewer --epochs, or a GPU, would be quicker.")
+
+# %% ../../nbs/training/07_loop.ipynb #f0fe5790
+def _loop(model: Model[Any], train_data: TrainingData, stop: int) -> History:
     options: Options = model.options
-    optimiser, schedule = _optimiser(model, options.epochs * math.ceil(len(train_data.training) / options.batch_size))
-    checkpoint = Checkpoint(model, train_data, optimiser, schedule)
-    history, kept = checkpoint.restore()
+    photos = len(train_data.training)
+    steps = math.ceil(photos / options.batch_size)  # in an epoch
+    optimiser, schedule = _optimiser(model, options.epochs * steps)
+    checkpoint = Checkpoint(model, optimiser, schedule, photos)
+    history, best_weights = checkpoint.restore()
     epochs = range(len(history) + 1, (stop or options.epochs) + 1)
-    steps = len(epochs) * math.ceil(len(train_data.training) / options.batch_size)
-    quicker = (
-        "A frozen backbone, without --finetune, is" if train_data.finetune else "Fewer --epochs, or a GPU, would be"
-    )
-    estimate = TimeEstimate(
-        "Training" + ", unless it stops early," * bool(options.patience), steps, f"{quicker} quicker."
-    )
+    estimate = _time_estimate(model, len(epochs) * steps)
     for epoch in progress(epochs, "Training"):
-        order, meter = train_data.shuffled(), _LossMeter(epoch, len(train_data.training))
-        for batch in progress(batches(order, options.batch_size), f"Epoch {epoch}"):
+        meter = _LossMeter(epoch, photos)
+        for batch in progress(batches(train_data.shuffled(), options.batch_size), f"Epoch {epoch}"):
             optimiser.zero_grad()
-            if not (losses := _gradients(model, train_data, batch)):
-                return history
+            with shard(batch, model.splits_batches) as samples:
+                losses = model.losses(train_data.batch(samples))
+                if not losses:
+                    return history
+                reduce(torch.add, losses.values()).backward()
+                losses = all_reduce_gradients((w for w in model.parameters() if w.requires_grad), losses)
             meter.add(losses, len(batch))
             optimiser.step()
             schedule.step()
             estimate.step()
-        means = meter.means()
-        sync_from_main(model, backbone=train_data.finetune)
+        figures = dict(meter.means())
+        sync_from_main(model, model.trained_weights())
         with eval_mode(model):
             model.on_epoch_end(train_data, epoch)
-        history.append({**means, **(validate(model, train_data) if train_data.validation and "class" in means else {})})
-        if (best := best_epoch(history, options.patience, options.watch)) == epoch:
-            weights = model.state_dict().items()
-            kept = {name: w.clone() for name, w in weights if train_data.finetune or not name.startswith("backbone.")}
+        if train_data.validation and "class" in figures:
+            figures |= validate(model, train_data)
+        history.append(figures)
+        best = best_epoch(history, options.patience, options.watch)
+        if best == epoch:
+            best_weights = {name: weight.clone() for name, weight in model.trained_weights().items()}
         elif epoch - best >= options.patience:
             break
-        checkpoint.save(history, kept)
-    model.load_state_dict(kept, strict=False)
+        checkpoint.save(history, best_weights)
+    model.load_state_dict(best_weights, strict=False)
     return history
 
 
-def train(model: Model[Any], train_data: TrainingData, stop: int = 0) -> list[dict[str, float]]:
+def train(model: Model[Any], train_data: TrainingData, stop: int = 0) -> History:
     "Train `model` where it lies, and return each epoch's figures. `stop` cuts the schedule short after that epoch."
-    model.train().backbone.train(train_data.finetune).requires_grad_(train_data.finetune)
+    model.train().backbone.train(model.provenance.finetuned).requires_grad_(model.provenance.finetuned)
     with eval_mode(model):
         model.on_fit_start(train_data)
-    sync_from_main(model, backbone=False)
+    sync_from_main(model, model.trained_weights())
     history = _loop(model, train_data, stop)
     with eval_mode(model):
         model.on_fit_end(train_data)
-    sync_from_main(model, backbone=False)
+    sync_from_main(model, model.trained_weights())
     model.eval().zero_grad()
     return history

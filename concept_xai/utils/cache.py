@@ -55,7 +55,8 @@ def is_writable(target: Path) -> bool:
 def _temporary_cache(instead_of: Path) -> Path:
     fix = "To keep it, set CONCEPT_XAI_CACHE to a folder of your own"
     log.warning(f"Cannot write to the cache in {instead_of}, so what it lacks is computed for this once. {fix}.")
-    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(prefix="concept_xai-"), ignore_errors=True)
+    folder = tempfile.mkdtemp(prefix="concept_xai-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)
 
 
@@ -70,9 +71,10 @@ def _sizes_file(entry: Path) -> Path:
 
 def _is_complete(entry: Path) -> bool:
     try:
-        sizes = json.loads(listed.read_bytes()) if (listed := _sizes_file(entry)).exists() else {}
-        for file in entry.glob("*.safetensors") if entry.is_dir() else [entry] * (entry.suffix == ".safetensors"):
-            safe_open(file, "numpy")
+        for file in (entry, *entry.glob("*.safetensors")):
+            if file.suffix == ".safetensors":
+                safe_open(file, "numpy")
+        sizes = json.loads(_sizes_file(entry).read_bytes()) if _sizes_file(entry).exists() else {}
         return entry.exists() and all((entry / name).stat().st_size >= size for name, size in sizes.items())
     except (OSError, ValueError, SafetensorError):
         return False
@@ -80,7 +82,8 @@ def _is_complete(entry: Path) -> bool:
 
 def cached_path(name: str | Path, build: Callable[[Path], None]) -> Path:
     "The cache entry `name`. If it is missing or damaged, one process calls `build` on a path while others wait."
-    if _is_complete(target := cache_folder() / name):
+    target = cache_folder() / name
+    if _is_complete(target):
         return target
     target = target if is_writable(target) else temporary_entry(target)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -110,16 +113,18 @@ _KINDS = {
 
 def _entries(kind: str) -> list[Path]:
     "With their locks and lists of sizes, and the drafts that a killed process left."
-    folder, pattern = cache_folder(), rf"\.?(?:{_KINDS[kind]})(\.lock|\.sizes|\.[0-9a-f]{{8}}\.partial)?"
-    found = [*folder.glob("*"), *folder.glob("features*/*")]
-    return [path for path in found if re.fullmatch(pattern, path.relative_to(folder).as_posix())]
+    folder = cache_folder()
+    pattern = rf"\.?(?:{_KINDS[kind]})(\.lock|\.sizes|\.[0-9a-f]{{8}}\.partial)?"
+    paths = [*folder.glob("*"), *folder.glob("features*/*")]
+    return [path for path in paths if re.fullmatch(pattern, path.relative_to(folder).as_posix())]
 
 
 def _bytes_in(entry: Path) -> int:
     total = 0
     for path in (entry, *entry.rglob("*")):
         with suppress(FileNotFoundError):  # a fit may be renaming it
-            total += path.stat().st_size * path.is_file()
+            if path.is_file():
+                total += path.stat().st_size
     return total
 
 # %% ../../nbs/utils/05_cache.ipynb #7e8f1184

@@ -31,12 +31,16 @@ def _launched_device(device: torch.device | None) -> torch.device:
 
 def choose_device(name: str | torch.device | None) -> torch.device:
     "The named device, or the best that Accelerate finds."
-    try:
-        if device := None if name is None else torch.device(name):
+    device = None
+    if name is not None:
+        try:
+            device = torch.device(name)
             torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"Cannot use the device {name}: {first_line(error)}. Try --device cpu.") from error
-    return _launched_device(device) if process_info().world_size > 1 else device or torch.device(PartialState().device)
+        except (RuntimeError, AssertionError, ImportError) as error:
+            raise InputError(f"Cannot use the device {name}: {first_line(error)}. Try --device cpu.") from error
+    if process_info().world_size > 1:
+        return _launched_device(device)
+    return device or torch.device(PartialState().device)
 
 
 @contextmanager
@@ -53,7 +57,8 @@ _Result = TypeVar("_Result")
 
 def prefetch(work: Callable[[_Item], _Result], items: Iterable[_Item], ahead: int = 0) -> Iterator[_Result]:
     "`map(work, items)`, with threads that work up to `ahead` items ahead of the caller, or one item each."
-    if (threads := min(torch.get_num_threads(), 8)) == 1:
+    threads = min(torch.get_num_threads(), 8)
+    if threads == 1:
         yield from map(work, items)
         return
     with ThreadPoolExecutor(threads) as pool:

@@ -29,13 +29,13 @@ _Result = TypeVar("_Result")
 @contextmanager
 def distributed(device: torch.device) -> Iterator[None]:
     "The launched processes share the work of this block, on the `device` from `choose_device`. All must enter it."
-    own = Shard()
+    process = Shard()
     # A script may have set Accelerate up for another kind of device. Then each process does all the work.
-    if process_info().world_size > 1 and (state := PartialState()).device.type == device.type:
-        own = Shard(state.process_index, state.num_processes)
-    with use_shard(own), main_process_logging():
-        if own.world_size > 1:
-            log.info(f"Sharing the work among {own.world_size} processes.")
+    if process_info().world_size > 1 and PartialState().device.type == device.type:
+        process = Shard(PartialState().process_index, PartialState().num_processes)
+    with use_shard(process), main_process_logging():
+        if process.world_size > 1:
+            log.info(f"Sharing the work among {process.world_size} processes.")
         yield
 
 
@@ -50,9 +50,9 @@ def all_gather(values: list[_Item]) -> list[_Item]:
 
 def map_sharded(work: Callable[[Sequence[_Item]], list[_Result]], items: Sequence[_Item]) -> list[_Result]:
     "What `work(items)` would return. Each process does a shard, and all get the whole."
-    own = items[CURRENT_SHARD.get().rows(len(items))]
+    rows = CURRENT_SHARD.get().rows(len(items))
     with use_shard(Shard()):
-        results = work(own)
+        results = work(items[rows])
     return all_gather(results)
 
 
@@ -62,22 +62,21 @@ def broadcast(make: Callable[[], _Result]) -> _Result:
     return cast(_Result, (values if is_single_process() else broadcast_object_list(values))[0])
 
 
-def sync_from_main(model: nn.Module, backbone: bool) -> None:
-    "Take the main process's weights, buffers and RNG state, from which a GPU's rounding or a dropout may differ."
+def sync_from_main(model: nn.Module, weights: dict[str, Tensor]) -> None:
+    "Take the main process's `weights` of `model` and its RNG state, from which rounding or a dropout may differ."
     if not is_single_process():
-        own = {k: w for k, w in model.state_dict().items() if backbone or not k.startswith("backbone.")}
-        state, rng = broadcast(lambda: ({name: weight.cpu() for name, weight in own.items()}, torch.get_rng_state()))
-        model.load_state_dict(state, strict=False)
+        weights, rng = broadcast(lambda: ({name: w.cpu() for name, w in weights.items()}, torch.get_rng_state()))
+        model.load_state_dict(weights, strict=False)
         torch.set_rng_state(rng)
 
 # %% ../../nbs/utils/08_distributed.ipynb #e82ca229
 @contextmanager
 def shard(batch: Sequence[_Item], split: bool) -> Iterator[Sequence[_Item]]:
     "This process's photos of a `batch`. All take the whole of one that may not be `split`, or is too small."
-    own = CURRENT_SHARD.get()
-    split = split and 1 < own.world_size <= len(batch)
-    with use_shard(replace(own, batch_size=len(batch) * split)):
-        yield batch[own.rows(len(batch))] if split else batch
+    process = CURRENT_SHARD.get()
+    split = split and 1 < process.world_size <= len(batch)
+    with use_shard(replace(process, batch_size=len(batch) if split else 0)):
+        yield batch[process.rows(len(batch))] if split else batch
 
 
 def all_reduce_gradients(weights: Iterable[Tensor], losses: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -88,7 +87,8 @@ def all_reduce_gradients(weights: Iterable[Tensor], losses: dict[str, Tensor]) -
     gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights]
     used = gradients[0].new_tensor([weight.grad is not None for weight in weights])
     pieces = [*gradients, *(loss.detach() for loss in losses.values()), used]
-    dist.all_reduce(flat := torch.cat([piece.flatten() for piece in pieces]) * CURRENT_SHARD.get().weight)
+    flat = torch.cat([piece.flatten() for piece in pieces]) * CURRENT_SHARD.get().weight
+    dist.all_reduce(flat)
     *summed, used = flat.split([piece.numel() for piece in pieces])
     for weight, gradient, values, share in zip(weights, gradients, summed, used.tolist(), strict=False):
         weight.grad = gradient.copy_(values.view(gradient.shape)) if share else None

@@ -24,7 +24,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 def check_number(name: str, value: object, low: float, high: float, whole: bool = True) -> None:
     if not (isinstance(value, int | float) and (isinstance(value, int) or not whole) and low <= value <= high):
-        raise InputError(f"The {name} is {value!r}. Give a {'whole ' * whole}number from {low} to {high}.")
+        kind = "whole number" if whole else "number"
+        raise InputError(f"The {name} is {value!r}. Give a {kind} from {low} to {high}.")
 
 
 def first_line(error: BaseException) -> str:

@@ -33,7 +33,9 @@ def atomic_write(target: Path) -> Iterator[Path]:
         else:
             draft.replace(target)
     except OSError as error:
-        fix = "Check the place and its space." + " What it held is unchanged." * os.path.exists(target)
+        fix = "Check the place and its space."
+        if os.path.exists(target):
+            fix += " What it held is unchanged."
         raise InputError(f"Cannot write {target}: {error.strerror or error}. {fix}") from error
     finally:
         if draft.is_dir():
@@ -56,8 +58,11 @@ def _swap_folders(draft: Path, target: Path) -> None:
 
 def recover_folder(target: Path) -> None:
     "Put back a folder that had been moved away when its process was killed, which a leftover draft reveals."
-    for previous in () if target.exists() else target.parent.glob(f".{glob.escape(target.name)}.{'?' * 8}.previous"):
-        if (draft := previous.with_suffix(".partial")).exists():
+    if target.exists():
+        return
+    for previous in target.parent.glob(f".{glob.escape(target.name)}.????????.previous"):
+        draft = previous.with_suffix(".partial")
+        if draft.exists():
             previous.rename(target)
             shutil.rmtree(draft)
             return

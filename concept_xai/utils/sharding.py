@@ -51,24 +51,28 @@ def use_shard(new: Shard) -> Iterator[None]:
 # %% ../../nbs/utils/07_sharding.ipynb #8be7f198
 def batch_mean(total: Tensor, count: Tensor) -> Tensor:
     "A `total` over a `count` of things in the batch, or zero if there are none. Both are scalars."
-    if not (own := CURRENT_SHARD.get()).batch_size:
+    shard = CURRENT_SHARD.get()
+    if not shard.batch_size:
         return total / count.clamp_min(1)
-    dist.all_reduce(count := count.detach().float().clone())
-    return total / count.clamp_min(1) / own.weight
+    count = count.detach().float().clone()
+    dist.all_reduce(count)
+    return total / count.clamp_min(1) / shard.weight
 
 
 def batch_roll(rows: Tensor) -> Tensor:
     "For each of `rows` (photos, ...), that of the photo before it in the whole batch, without a gradient."
-    if not (own := CURRENT_SHARD.get()).batch_size:
+    shard = CURRENT_SHARD.get()
+    if not shard.batch_size:
         return rows.detach().roll(1, dims=0)
-    whole, mine = rows.new_zeros(own.batch_size, *rows.shape[1:]), own.rows(own.batch_size)
-    whole[mine] = rows.detach()[: own.size]
+    whole = rows.new_zeros(shard.batch_size, *rows.shape[1:])
+    whole[shard.rows(shard.batch_size)] = rows.detach()
     dist.all_reduce(whole)
-    return whole.roll(1, dims=0)[mine] if own.size else rows.detach()
+    return whole.roll(1, dims=0)[shard.rows(shard.batch_size)]
 
 
 def batch_rand_like(rows: Tensor) -> Tensor:
     "Uniform noise for `rows` (photos, ...): what a single process would have drawn for these photos."
-    if not (own := CURRENT_SHARD.get()).batch_size or len(rows) != own.size:
+    shard = CURRENT_SHARD.get()
+    if not shard.batch_size or len(rows) != shard.size:
         return torch.rand_like(rows)
-    return torch.rand(own.batch_size, *rows.shape[1:], device=rows.device)[own.rows(own.batch_size)]
+    return torch.rand(shard.batch_size, *rows.shape[1:], device=rows.device)[shard.rows(shard.batch_size)]

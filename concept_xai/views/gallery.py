@@ -19,9 +19,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor
 
-from ..backbones.features import feature_source
 from ..core.explanation import Explanation, decision_shares
-from ..core.model import Model, eval_mode, explain_samples
+from ..core.model import Model, explain_samples
 from ..data.dataset import Dataset, Sample
 from ..data.images import collect_photos, inspect_photos
 from ..utils.console import log
@@ -107,11 +106,9 @@ def top_examples(model: Model[Any], photos: Dataset | PathLike | Iterable[PathLi
     if not 1 <= count <= 50:
         raise InputError(f"The count is {count}. Choose one from 1 to 50.")
     samples = list({sample.digest: sample for sample in _samples(photos)}.values())
-    with eval_mode(model):
-        source = feature_source(model.backbone, samples, model.provenance.finetuned)
     best: list[list[TopExample]] = [[] for _ in model.concepts]
     shares = torch.zeros(len(model.concepts))
-    for batch in explain_samples(model, samples, source):
+    for batch in explain_samples(model, samples):
         shares += decision_shares(batch).sum(dim=0)[:-1] / len(samples)
         for k, earlier in enumerate(best):
             best[k] = sorted(earlier + _best_of_batch(batch, k, count), key=lambda example: -example.score)[:count]

@@ -21,13 +21,19 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from ..core.explanation import Explanation
-from ..core.reasons import attribute_of, concept_label, present_concepts, top_reasons, unseen_concepts
+from concept_xai.core.reasons import (
+    attribute_of,
+    concept_label,
+    present_concepts,
+    regions_summary,
+    top_reasons,
+    unseen_concepts,
+)
 from ..core.regions import REGION_LEVEL
 from ..data.geometry import PADDING, Geometry, upsample
 from ..data.images import Photo, open_photo
 from ..utils.errors import InputError
 from ..utils.figures import BLUE, GREY, ORANGE, with_literal_text
-from .summaries import regions_summary
 
 # %% ../../nbs/views/01_plots.ipynb #e389fe48
 SHADE, SHADE_OPACITY = (16, 20, 32), 0.45

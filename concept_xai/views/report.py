@@ -16,10 +16,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..core.explanation import Explanation, all_contributions, decision_shares, settable_values
+from ..core.reasons import prediction_summary, regions_summary
 from ..data.tables import normalise_name
 from .pages import data_url, pack_floats, pack_maps, relative_window, render_template
 from .plots import FINDING_COLOURS, check_explanation, thumbnail
-from .summaries import prediction_summary, regions_summary
 
 # %% ../../nbs/views/04_report.ipynb #ad46dd26
 def linear_form(explanation: Explanation) -> tuple[Tensor, Tensor]:

@@ -30,7 +30,7 @@ from concept_xai.metrics.concepts import within_class_pairs
 from concept_xai.training.evaluation import score_explanations
 from concept_xai.training.fitting import fit_plan
 from concept_xai.training.planning import load_networks, plan_fit
-from concept_xai.utils.console import log
+from concept_xai.utils.messages import log
 
 TWENTY = ("clicks-20.csv", "clicks-20b.csv", "clicks-20c.csv")
 PLAIN: dict[str, object] = {"colour_scale": 0, "absent_slope": 1, "head_l1": 0, "mixup_weight": 0}

@@ -30,8 +30,8 @@ from concept_xai.core.options import Options
 from concept_xai.data.dataset import Dataset
 from concept_xai.teachers.names import NamesTeacher, spread_over_classes
 from concept_xai.training.evaluation import Evaluation, score_explanations, score_peaks
-from concept_xai.utils.console import batches
 from concept_xai.utils.devices import choose_device
+from concept_xai.utils.messages import batches
 
 TWO_WORDS = {"beak": "bill", "breast": "chest"}
 MANY_WORDS = TWO_WORDS | {"belly": "abdomen", "crown": "cap", "nape": "hindneck", "leg": "foot", "back": "mantle"}

@@ -44,7 +44,7 @@ from concept_xai.data.dataset import Dataset
 from concept_xai.data.geometry import View, upsample
 from concept_xai.data.images import open_photo
 from concept_xai.teachers.clip import ClipTeacher
-from concept_xai.utils.console import batches
+from concept_xai.utils.messages import batches
 
 BFLOAT16 = has_bfloat16(torch.device("cpu"))
 

@@ -16,10 +16,10 @@ from .language.concept_sets import generate_concepts as generate_concepts
 from .language.judging import Judge as Judge
 from .methods.registry import register as register
 from .study.results import analyse_study as analyse_study
-from .study.survey import make_study as make_study
+from .study.design import make_study as make_study
 from .training.fitting import fit as fit
 from .training.runs import load as load
-from .utils.errors import InputError as InputError
+from .utils.messages import InputError as InputError
 from .views.charts import plot_contributions as plot_contributions, plot_heatmap as plot_heatmap
 from .views.charts import plot_histogram as plot_histogram, plot_lines as plot_lines, plot_tsne as plot_tsne
 from .views.explorer import explore as explore

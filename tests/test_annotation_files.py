@@ -20,7 +20,7 @@ from concept_xai.clicking.store import ClickStore
 from concept_xai.data import annotation_files
 from concept_xai.data.annotation_files import read_export
 from concept_xai.data.dataset import Concept, Mark, Sample
-from concept_xai.data.masks import read_mask
+from concept_xai.data.shapes import read_mask
 from concept_xai.data.supervision import read_clicks
 from concept_xai.data.tables import write_table
 from concept_xai.training.fingerprint import samples_digest

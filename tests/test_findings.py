@@ -19,7 +19,7 @@ from concept_xai.backbones.sources import load_backbone
 from concept_xai.core.reasons import prediction_summary
 from concept_xai.core.regions import find_regions
 from concept_xai.data.dataset import Mark
-from concept_xai.data.findings import finding_parts, marked_places
+from concept_xai.data.marks import finding_parts, marked_places
 from concept_xai.datasets.leaves_and_cells import leaves_folder
 from concept_xai.methods.registry import METHODS
 from concept_xai.teachers.tiny_clip import tiny_clip

@@ -18,7 +18,7 @@ from concept_xai.data.dataset import Sample
 from concept_xai.data.images import open_photo
 from concept_xai.data.labels import read_labels
 from concept_xai.data.layouts import read_folder, read_list
-from concept_xai.data.masks import read_mask
+from concept_xai.data.shapes import read_mask
 from concept_xai.data.supervision import read_clicks, read_concepts
 from concept_xai.data.tables import read_table, write_table
 

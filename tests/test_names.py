@@ -22,7 +22,7 @@ from concept_xai.training.evaluation import evaluate, score_peaks
 from concept_xai.training.fingerprint import plan_settings
 from concept_xai.training.planning import load_networks, plan_fit
 from concept_xai.training.warnings import log_confidence
-from concept_xai.utils import console
+from concept_xai.utils import messages
 
 CPU = torch.device("cpu")
 
@@ -234,8 +234,8 @@ def test_the_clip_teachers_options_and_that_presets_leave_them_off(small):
 )
 def test_a_long_step_is_announced_once_at_its_start(monkeypatch, caplog, seconds, said):
     clock = [0.0]
-    monkeypatch.setattr(console.time, "monotonic", lambda: clock[0])
-    for done, step in enumerate(console.progress(seconds, "Reading", quicker="Do less.")):
+    monkeypatch.setattr(messages.time, "monotonic", lambda: clock[0])
+    for done, step in enumerate(messages.progress(seconds, "Reading", quicker="Do less.")):
         clock[0] += step
         assert done < 3 or caplog.messages == said
 

@@ -12,7 +12,7 @@ from PIL import Image
 from transformers import ViTConfig, ViTModel
 
 import concept_xai as cx
-from concept_xai.backbones.colours import colour_histograms
+from concept_xai.backbones.backbone import colour_histograms
 from concept_xai.core.model import explain_samples
 from concept_xai.core.reasons import concept_label, prediction_summary, present_concepts, top_five
 from concept_xai.data.images import open_photo

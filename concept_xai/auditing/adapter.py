@@ -19,8 +19,7 @@ from ..data.dataset import Concept
 from ..data.geometry import Geometry, View
 from ..data.images import Photo, Photos, open_photo
 from ..metrics.maps import is_flat
-from ..utils.console import batches
-from ..utils.errors import InputError
+from ..utils.messages import InputError, batches
 
 # %% ../../nbs/auditing/02_adapter.ipynb #71228fd1
 ConceptReader = Callable[[Tensor], Tensor | tuple[Tensor, Tensor]]

@@ -21,7 +21,7 @@ from ..core.sparse_head import fit_logistic_head, fit_sparse_head
 from ..data.tables import normalise_name
 from ..metrics import classification
 from ..metrics.bootstrap import MODEL, macro_average, ratio
-from ..utils.console import quiet
+from ..utils.messages import quiet
 
 # %% ../../nbs/auditing/07_class_checks.ipynb #66bd7c37
 CLASS_CHECKS = Section(

@@ -17,16 +17,14 @@ from torch import Tensor
 from ..core.explanation import Explainer, Explanation
 from ..core.model import Provenance
 from ..data.dataset import Concept, Dataset, Mark, Sample
-from ..data.findings import with_findings
 from ..data.geometry import Geometry, View
 from ..data.images import Photo
-from ..data.marks import marks_in_view
+from ..data.marks import marks_in_view, with_findings
 from ..data.splits import draw_test_photos, find_duplicates
 from ..data.tables import english_name, normalise_name
 from ..metrics.bootstrap import group_ids
 from ..training.warnings import warn_of_dropped_classes
-from ..utils.console import log
-from ..utils.errors import InputError, suggest
+from ..utils.messages import InputError, log, suggest
 
 # %% ../../nbs/auditing/01_eval_set.ipynb #e7aa6df6
 def _with_groups(samples: tuple[Sample, ...], digests: set[str]) -> set[str]:

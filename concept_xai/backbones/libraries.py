@@ -26,8 +26,7 @@ from torch import Tensor, nn
 from .backbone import Backbone, Origin
 from .dinov2 import Dinov2
 from ..data.geometry import View
-from ..utils.console import log
-from ..utils.errors import InputError, first_line
+from ..utils.messages import InputError, first_line, log
 
 # %% ../../nbs/backbones/04_libraries.ipynb #81b37be0
 StateDict = dict[str, Tensor]

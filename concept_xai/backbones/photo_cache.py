@@ -24,11 +24,9 @@ from ..data.dataset import Sample
 from ..data.geometry import View
 from ..data.images import decode_photo, file_stamp
 from ..utils.cache import cache_folder, digest_of, file_digest, is_writable, temporary_entry
-from ..utils.console import batches, log, progress
-from ..utils.devices import prefetch
-from ..utils.distributed import all_gather, broadcast, is_single_process, map_sharded
-from ..utils.errors import InputError
+from ..utils.devices import all_gather, broadcast, is_single_process, map_sharded, prefetch
 from ..utils.files import atomic_write
+from ..utils.messages import InputError, batches, log, progress
 from ..utils.text import format_size
 
 # %% ../../nbs/backbones/06_photo_cache.ipynb #273d893f

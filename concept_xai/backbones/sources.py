@@ -35,8 +35,8 @@ from concept_xai.backbones.libraries import (
 )
 from .tiny import TINY_NAME, TINY_VIEW, pretrained_tiny_network, tiny_network
 from ..data.geometry import View
-from ..utils.errors import InputError, suggest
 from ..utils.files import PathLike
+from ..utils.messages import InputError, suggest
 
 # %% ../../nbs/backbones/05_sources.ipynb #e2bdf20b
 DEFAULT_BACKBONE = "facebook/dinov2-small"
@@ -137,14 +137,14 @@ def _without_remote_keys(blueprint: Any) -> Any:
     return {key: _without_remote_keys(value) for key, value in blueprint.items() if not _REMOTE_KEYS.search(key)}
 
 
-def rebuild_backbone(origin: Origin, view: View, weights: StateDict, own: nn.Module | None = None) -> Backbone:
-    "The backbone of a run. Code is never stored, so the user must bring their `own` module again."
-    if origin.library == "own" and own is None:
+def rebuild_backbone(origin: Origin, view: View, weights: StateDict, module: nn.Module | None = None) -> Backbone:
+    "The backbone of a run. Code is never stored, so the user must bring their own `module` again."
+    if origin.library == "own" and module is None:
         raise InputError(f"This run was fitted on your own {origin.name}. Open it with cx.load(path, backbone=module).")
-    if origin.library != "own" and own is not None:
+    if origin.library != "own" and module is not None:
         raise InputError(f"This run holds its backbone, {origin.name}. Leave out backbone=.")
     if origin.library in ("own", "tiny"):
-        network = tiny_network() if own is None else copy.deepcopy(own)
+        network = tiny_network() if module is None else copy.deepcopy(module)
         network.load_state_dict(weights)
     else:
         rebuild = {"timm": rebuild_timm, "transformers": rebuild_transformers, "open_clip": rebuild_open_clip}

@@ -17,7 +17,7 @@ from ..data.geometry import View
 from ..data.images import to_pixels
 from ..datasets.birds import BIRD_CONCEPTS, Bird
 from ..utils.cache import cached_path
-from ..utils.console import log, progress
+from ..utils.messages import log, progress
 
 # %% ../../nbs/backbones/03_tiny.ipynb #fd6cd55b
 TINY_NAME, TINY_VIEW = "tiny-birds", View(size=96)

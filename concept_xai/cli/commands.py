@@ -17,9 +17,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import concept_xai as cx
-from ..utils.console import log
-from ..utils.errors import InputError
 from ..utils.files import write_text
+from ..utils.messages import InputError, log
 
 if TYPE_CHECKING:
     from concept_xai.core.model import Model

@@ -14,9 +14,8 @@ from ..datasets.loading import load_data
 from ..datasets.synthetic_dataset import make_species, read_birds, write_birds
 from ..training.evaluation import Evaluation, evaluate
 from ..training.fitting import fit
-from ..utils.console import log
-from ..utils.errors import InputError
 from ..utils.files import check_writable
+from ..utils.messages import InputError, log
 from ..views.report import render_report
 
 # %% ../../nbs/cli/01_demo.ipynb #14ebd7f1

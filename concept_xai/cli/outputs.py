@@ -24,9 +24,8 @@ from ..data.images import collect_photos, file_stamp, is_photo
 from ..data.layouts import read_list
 from ..data.tables import csv_lines, normalise_name
 from ..utils.cache import digest_of
-from ..utils.console import log
-from ..utils.errors import InputError
 from ..utils.files import PathLike, atomic_write, check_writable, write_text
+from ..utils.messages import InputError, log
 
 # %% ../../nbs/cli/02_outputs.ipynb #04ea541a
 _HTML_PREFIX = r"<!doctype html>.*content=\"default-src 'none'; img-src data:.*<title>"

@@ -19,8 +19,7 @@ from typing import Any, NoReturn
 from .. import __version__
 from . import commands
 from ..methods import CLASSES
-from ..utils.console import main_process_logging, process_info
-from ..utils.errors import InputError
+from ..utils.messages import InputError, main_process_logging, process_info
 
 # %% ../../nbs/cli/04_parser.ipynb #fad8fa58
 class _Flags:

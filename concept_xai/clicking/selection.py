@@ -29,9 +29,8 @@ from ..data.tables import index_of, normalise_path
 from ..teachers.clicks import ClicksTeacher
 from ..teachers.names import NamesTeacher
 from ..training.view_choice import ViewChoice
-from ..utils.console import log
-from ..utils.errors import InputError
 from ..utils.files import PathLike
+from ..utils.messages import InputError, log
 from ..utils.text import join_names
 
 # %% ../../nbs/clicking/02_selection.ipynb #908deadc

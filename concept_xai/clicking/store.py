@@ -27,9 +27,8 @@ from ..data.supervision import PhotoIndex, click_mark, part_spellings
 from ..data.table_checks import visible_rows
 from ..data.tables import escape_formula, normalise_name, normalise_path, read_table, read_text, to_csv
 from ..utils.cache import digest_of
-from ..utils.console import log
-from ..utils.errors import InputError
 from ..utils.files import atomic_write, check_writable, fsync_file, write_text
+from ..utils.messages import InputError, log
 
 # %% ../../nbs/clicking/01_store.ipynb #adda9e81
 PROGRESS_FORMAT = 1

@@ -28,7 +28,7 @@ from .regions import Region, find_regions
 from ..data.geometry import Geometry, upsample
 from ..data.images import Photo, Photos
 from ..data.tables import index_of
-from ..utils.errors import InputError
+from ..utils.messages import InputError
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..data.tables import index_of
 from ..metrics.interventions import typical_scores
-from ..utils.errors import InputError
+from ..utils.messages import InputError
 
 # %% ../../nbs/core/03_interventions.ipynb #ba20a02f
 def typical_values(values: Tensor, truth: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..utils.console import log
+from ..utils.messages import log
 
 # %% ../../nbs/core/02_sparse_head.ipynb #faa45e0b
 def soft_threshold(weights: Tensor, threshold: float) -> Tensor:

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from .shapes import RunLengths
-from ..utils.errors import InputError
+from ..utils.messages import InputError
 
 # %% ../../nbs/data/03_dataset.ipynb #9a82f25b
 Point = tuple[float, float]

@@ -25,10 +25,9 @@ from pillow_heif import register_heif_opener
 from torch import Tensor
 
 from ..utils.cache import file_digest
-from ..utils.console import log, progress
 from ..utils.devices import prefetch
-from ..utils.errors import InputError, first_line
 from ..utils.files import PathLike
+from ..utils.messages import InputError, first_line, log, progress
 from ..utils.text import join_names
 
 # %% ../../nbs/data/01_images.ipynb #e1f37fc7

@@ -13,8 +13,7 @@ from dataclasses import replace
 
 from .dataset import Sample
 from .tables import YES_OR_NO, TableRow, distinct_values, name_words, normalise_name
-from ..utils.console import log
-from ..utils.errors import InputError
+from ..utils.messages import InputError, log
 
 # %% ../../nbs/data/13_split_names.ipynb #d501e04f
 _SPLITS = {

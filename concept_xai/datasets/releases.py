@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..data.dataset import Concept, Dataset, Sample
 from ..data.tables import read_text
-from ..utils.errors import InputError
+from ..utils.messages import InputError
 
 # %% ../../nbs/datasets/01_releases.ipynb #0e898bf6
 def first_existing(folder: Path, *names: str) -> Path | None:

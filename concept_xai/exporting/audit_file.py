@@ -17,13 +17,12 @@ from typing import Any
 from ..auditing.audits import AUDIT_FORMAT, Audit
 from ..auditing.measures import METRICS
 from ..auditing.results import AuditResults, Metric, MetricTable
-from ..auditing.verdict import VerdictItem
+from ..auditing.text import VerdictItem
 from ..core.model import Model
 from ..metrics.bootstrap import Estimate
 from ..training.runs import run_digest
-from ..utils.console import log
-from ..utils.errors import InputError, first_line
 from ..utils.files import PathLike
+from ..utils.messages import InputError, first_line, log
 
 # %% ../../nbs/exporting/02_audit_file.ipynb #065aba36
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -20,16 +20,22 @@ from .. import __version__
 from ..auditing.audits import Audit
 from ..auditing.measures import CONTROL_MEANINGS, METRIC_MEANINGS
 from ..auditing.results import Metric
-from ..auditing.text import audit_markdown, format_controls, format_interval, format_value, metric_title
-from ..auditing.verdict import overall_verdict
+from concept_xai.auditing.text import (
+    audit_markdown,
+    format_controls,
+    format_interval,
+    format_value,
+    metric_title,
+    overall_verdict,
+)
 from ..backbones.tiny import TINY_NAME
 from ..core.model import Model
 from ..datasets.synthetic_dataset import make_species
 from .audit_file import RecordedAudit, read_audit
 from ..methods.registry import BUILT_IN
 from ..teachers.names import doubted
-from ..utils.errors import InputError
 from ..utils.files import PathLike
+from ..utils.messages import InputError
 from ..utils.text import escape_markdown, join_names, markdown_table
 
 # %% ../../nbs/exporting/03_card.ipynb #24a81322

@@ -27,8 +27,8 @@ from ..core.model import Model
 from ..data.geometry import PADDING, View, grid_shape
 from ..datasets.birds import Bird
 from ..training.runs import VIEW_NAMES, check_not_on_hub
-from ..utils.errors import InputError, first_line
 from ..utils.files import PathLike, atomic_write, check_writable, fsync_file
+from ..utils.messages import InputError, first_line
 from ..utils.text import format_size
 
 # %% ../../nbs/exporting/01_onnx_file.ipynb #3cd32629

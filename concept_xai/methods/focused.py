@@ -21,14 +21,14 @@ from ..core.layers import ConceptMaps, concept_loss
 from ..core.model import ModelOutput, Requirements, TeacherChoice, require_concepts
 from ..core.options import option
 from ..data.dataset import Concept, Dataset
-from ..data.findings import finding_parts
+from ..data.marks import finding_parts
 from .attention import FocusedAttention, drop_parts, keep_fraction, mix_up
 from .attribute_reader import AttributeReader
 from .finding_reader import FindingOptions, FindingReader
 from .part_reader import PartOptions, PartReader
 from .readers import AttentionModel, ColourLayer, Reader
 from ..teachers.names import NamesTeacher
-from ..utils.errors import InputError
+from ..utils.messages import InputError
 
 # %% ../../nbs/methods/04_focused.ipynb #33259a3b
 @dataclass(frozen=True, kw_only=True)

@@ -21,7 +21,7 @@ from ..core.options import option
 from ..data.dataset import Concept, Dataset
 from .prototypes import Prototypes, keep_top_k, locality_loss
 from ..teachers.clip import ClipTeacher
-from ..utils.errors import InputError
+from ..utils.messages import InputError
 
 # %% ../../nbs/methods/02_lcbm.ipynb #82c1bc31
 def _table_6(alpha: float, beta: float, crop: int, k1: int, k2: int, rate: float, patience: int) -> dict[str, object]:

@@ -4,13 +4,19 @@
 
 # %% auto #0
 __all__ = ['top_concepts', 'top_precision', 'top_recall', 'random_picks', 'class_table_picks', 'concept_recalls',
-           'concept_accuracies', 'exception_accuracy', 'within_class_pairs', 'cohen_kappa']
+           'concept_accuracies', 'exception_accuracy', 'within_class_pairs', 'cohen_kappa', 'attributes_of', 'macro_f1',
+           'attribute_statistics', 'over_attributes']
 
 # %% ../../nbs/metrics/03_concepts.ipynb #44d8695f
+from collections.abc import Sequence
+from functools import partial
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from .bootstrap import default_weights, ratio
+from ..data.dataset import Dataset, Sample
+from .bootstrap import MODEL, Statistic, default_weights, macro_average, ratio
 from .classification import doubled_ranks
 
 # %% ../../nbs/metrics/03_concepts.ipynb #81c3ce66
@@ -87,3 +93,56 @@ def cohen_kappa(answered: Tensor, labels: Tensor, *, weights: Tensor | None = No
     count, agreed, yeses, true_yeses = (default_weights(answered, weights) @ events.sum(dim=1).double()).unbind(dim=-1)
     blind = (yeses * true_yeses + (count - yeses) * (count - true_yeses)) / count
     return (agreed - blind) / (count - blind)
+
+# %% ../../nbs/metrics/03_concepts.ipynb #f93094d9
+def attributes_of(data: Dataset) -> list[str]:
+    return list(dict.fromkeys(concept.attribute for concept in data.concepts if concept.attribute))
+
+
+def _picked(presence: Tensor, members: Tensor) -> Tensor:
+    "The likeliest value of each attribute, (rows, concepts), boolean. `members` is (concepts, attributes)."
+    best = torch.stack([presence.masked_fill(values == 0, -torch.inf).argmax(dim=1) for values in members.T], dim=1)
+    return torch.zeros_like(presence, dtype=torch.bool).scatter(1, best, True)
+
+
+def macro_f1(picked: Tensor, truth: Tensor, *, members: Tensor, weights: Tensor | None = None) -> Tensor:
+    "Each attribute's mean F1 over those of its values that occur or are picked, (..., attributes)."
+    weights = default_weights(picked, weights)
+    hits = weights @ (picked & (truth == 1)).double()
+    sizes = weights @ ((picked & ~truth.isnan()).double() + (truth == 1))
+    return (2 * hits / sizes).nan_to_num() @ members.double() / ((sizes > 0).double() @ members.double())
+
+# %% ../../nbs/metrics/03_concepts.ipynb #3c8185df
+def attribute_statistics(
+    presence: Tensor, photos: Sequence[Sample], training: Sequence[Sample], data: Dataset
+) -> dict[str, tuple[dict[str, Statistic], Tensor]]:
+    """For each metric, its statistics by name and a mask (photos, attributes) of the labels that count for it.
+
+    The statistic of the `MODEL` comes first, and the others are its controls.
+    `presence` is (photos, concepts). A class's usual values come from `training` or, if that has no labels, `photos`.
+    """
+    members = torch.tensor([[float(c.attribute == name) for name in attributes_of(data)] for c in data.concepts])
+    truth, classes = data.truth(photos), data.class_indices(photos)
+    counted = training if training and (data.truth(training) == 1).any() else photos
+    counts = F.one_hot(data.class_indices(counted), len(data.classes)).T.float() @ (data.truth(counted) == 1).float()
+    answers = {MODEL: _picked(presence, members), "usual_value": _picked(counts, members)[classes]}
+    classmate = torch.arange(len(photos))
+    for rows in (classmate[classes == index] for index in classes.unique()):
+        classmate[rows] = rows.roll(1)
+
+    def shares(answers: dict[str, Tensor], among: Tensor) -> tuple[dict[str, Statistic], Tensor]:
+        tries = among.float() @ members
+        hits = {who: (picked & among).float() @ members for who, picked in answers.items()}
+        return {who: Statistic(ratio, hits[who], tries) for who in hits}, tries > 0
+
+    accuracy, used = shares(answers, truth == 1)
+    f1 = {who: Statistic(partial(macro_f1, members=members), picked, truth) for who, picked in answers.items()}
+    atypical = shares(answers | {"classmate": answers[MODEL][classmate]}, (truth == 1) & ~answers["usual_value"])
+    return {"attribute_accuracy": (accuracy, used), "attribute_f1": (f1, used), "atypical": atypical}
+
+
+def over_attributes(name: str, statistic: Statistic) -> Statistic:
+    "One figure for all attributes: their mean or, for the few atypical labels, the share of them all."
+    if name == "atypical":
+        return Statistic(ratio, *(array.sum(dim=1) for array in statistic.arrays))
+    return Statistic(macro_average(statistic.metric), *statistic.arrays)

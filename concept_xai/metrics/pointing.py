@@ -14,7 +14,7 @@ from torch import Tensor
 from ..data.dataset import Dataset, Mark, Sample, parts_of
 from ..data.geometry import View
 from ..data.marks import in_view
-from ..data.masks import read_mask
+from ..data.shapes import read_mask
 
 # %% ../../nbs/metrics/04_pointing.ipynb #369cab7b
 def hits_mark(peaks: Tensor, mark: Mark, photo_size: tuple[int, int]) -> Tensor:

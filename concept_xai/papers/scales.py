@@ -11,8 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..utils.console import process_info
-from ..utils.errors import InputError, suggest
+from ..utils.messages import InputError, process_info, suggest
 
 # %% ../../nbs/papers/01_scales.ipynb #b66634fa
 SCALES = ("generated", "sample", "paper")

@@ -16,13 +16,11 @@ from torch import Tensor
 from ..backbones.clip import Clip, DenseClip
 from ..backbones.encoder import Encoder
 from ..data.dataset import Dataset, Sample, marked_parts, part_concept_matrix, parts_of
-from ..data.findings import finding_parts, finding_patches
 from ..data.geometry import Cells, grid_shape
-from ..data.marks import part_maps
+from ..data.marks import finding_parts, finding_patches, part_maps
 from ..data.tables import normalise_name
-from ..utils.console import progress
-from ..utils.distributed import map_sharded
-from ..utils.errors import InputError, suggest
+from ..utils.devices import map_sharded
+from ..utils.messages import InputError, progress, suggest
 from ..utils.sharding import batch_rand_like
 
 # %% ../../nbs/teachers/01_base.ipynb #d351cccf

@@ -20,12 +20,11 @@ from ..backbones.encoder import Encoder, FeatureSource
 from ..backbones.normalisation import Standardise
 from ..backbones.sources import load_backbone
 from ..data.dataset import Dataset, Sample, part_concept_matrix, parts_of
-from ..data.findings import finding_parts, finding_patches
 from ..data.geometry import View, grid_shape
-from ..data.marks import part_maps
+from ..data.marks import finding_parts, finding_patches, part_maps
 from .base import PartTeacher, resample_maps
-from ..utils.console import batches, progress
-from ..utils.distributed import map_sharded
+from ..utils.devices import map_sharded
+from ..utils.messages import batches, progress
 
 # %% ../../nbs/teachers/02_clicks.ipynb #baef7d6c
 def probe_logits(grid: Tensor, directions: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ from ..data.geometry import Geometry
 from ..data.images import to_pixels
 from .base import Teacher, resample_maps
 from ..utils.cache import digest_of
-from ..utils.console import batches
+from ..utils.messages import batches
 from ..utils.text import with_article
 
 # %% ../../nbs/teachers/03_clip.ipynb #81eb8d3e

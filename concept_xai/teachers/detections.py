@@ -21,8 +21,7 @@ from ..data.dataset import Box, Dataset, Sample
 from ..data.geometry import grid_shape
 from ..data.tables import normalise_path, read_text
 from .base import Teacher
-from ..utils.console import batches, evenly_spaced, log, progress
-from ..utils.errors import InputError, first_line
+from ..utils.messages import InputError, batches, evenly_spaced, first_line, log, progress
 from ..utils.text import join_names
 
 # %% ../../nbs/teachers/05_detections.ipynb #d7de1590

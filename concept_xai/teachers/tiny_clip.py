@@ -21,7 +21,7 @@ from ..datasets.birds import BIRD_CONCEPTS, Bird
 from .clip import cut_crops
 from .names import concept_phrase, part_phrases
 from ..utils.cache import cached_path
-from ..utils.console import progress
+from ..utils.messages import progress
 
 # %% ../../nbs/teachers/04_tiny_clip.ipynb #1cace5e5
 _VIEW = View(size=24)

@@ -27,10 +27,9 @@ from ..core.model import Model
 from .fingerprint import fit_settings
 from .planning import FitPlan, Networks
 from ..utils.cache import digest_of
-from ..utils.console import is_main_process, log
-from ..utils.distributed import broadcast
-from ..utils.errors import InputError
+from ..utils.devices import broadcast
 from ..utils.files import atomic_write, check_writable, fsync_file, write_text
+from ..utils.messages import InputError, is_main_process, log
 
 # %% ../../nbs/training/06_checkpoints.ipynb #4e0ecfbc
 CHECKPOINT_FORMAT = 2

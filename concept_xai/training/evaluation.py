@@ -17,7 +17,7 @@ from ..core.explanation import Explainer, Explanation
 from ..data.dataset import Dataset, Sample
 from ..data.geometry import View
 from ..metrics.pointing import pointing_hits, with_control_peaks
-from ..utils.console import batches, progress
+from ..utils.messages import batches, progress
 
 # %% ../../nbs/training/09_evaluation.ipynb #ccce7032
 @dataclass(frozen=True)

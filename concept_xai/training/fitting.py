@@ -32,11 +32,9 @@ from .finetuning import FinetuningFeatures
 from .loop import best_epoch, train, validate
 from .planning import FitPlan, Networks, load_networks, plan_fit
 from .warnings import log_confidence, log_data, report_plan, report_view
-from ..utils.console import batches, evenly_spaced, is_main_process, log
-from ..utils.devices import choose_device, seeded
-from ..utils.distributed import distributed
-from ..utils.errors import InputError
+from ..utils.devices import choose_device, distributed, seeded
 from ..utils.files import PathLike
+from ..utils.messages import InputError, batches, evenly_spaced, is_main_process, log
 
 # %% ../../nbs/training/08_fitting.ipynb #9a11bd92
 def train_once(

@@ -21,7 +21,7 @@ from ..backbones.sources import DEFAULT_BACKBONE, is_clip_source, load_backbone
 from ..core.model import Requirements, TeacherChoice
 from ..core.options import Options
 from ..data.dataset import Dataset, Sample, marked_parts, parts_of
-from ..data.findings import with_findings
+from ..data.marks import with_findings
 from ..data.splits import hold_out
 from ..data.tables import normalise_name
 from ..methods.registry import METHODS, MethodClass, find_method
@@ -30,8 +30,8 @@ from ..teachers.clicks import ClicksTeacher
 from ..teachers.clip import ClipTeacher
 from ..teachers.names import NamesTeacher
 from .view_choice import ViewChoice, choose_view
-from ..utils.errors import InputError, suggest
 from ..utils.files import PathLike
+from ..utils.messages import InputError, suggest
 
 # %% ../../nbs/training/01_planning.ipynb #c83292d2
 TEACHERS: dict[str, type[Teacher]] = {

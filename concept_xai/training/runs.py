@@ -42,8 +42,8 @@ from ..methods.registry import BUILT_IN, METHODS, MethodClass
 from .migration import migrate_run
 from ..utils.cache import file_digest
 from ..utils.devices import choose_device
-from ..utils.errors import InputError, first_line
 from ..utils.files import PathLike, atomic_write, check_writable, fsync_file, recover_folder, write_text
+from ..utils.messages import InputError, first_line
 
 # %% ../../nbs/training/10_runs.ipynb #950d9c26
 RUN_FORMAT = 5
@@ -59,7 +59,8 @@ def _is_run(folder: Path) -> bool:
 def check_destination(path: PathLike, overwrite: bool) -> Path:
     "The folder to write a run to, if that is allowed."
     check_not_on_hub(path)
-    recover_folder(folder := Path(path).expanduser().resolve())
+    folder = Path(path).expanduser().resolve()
+    recover_folder(folder)
     if folder == Path.cwd().resolve():
         raise InputError("A run cannot take the place of the current folder. Name a new folder for it.")
     if _is_run(folder):
@@ -149,30 +150,24 @@ def save_run(model: Model[Any], path: PathLike, overwrite: bool = False) -> None
 
 def save_names(model: Model[Any], path: PathLike) -> None:
     "Write the names of `model`'s concepts into the run that it was loaded from, and touch nothing else."
-    check_not_on_hub(file := Path(path).expanduser() / _CONFIG)
+    file = Path(path).expanduser() / _CONFIG
+    check_not_on_hub(file)
     config = json.loads(file.read_bytes())
     for concept, name in zip(config["concepts"], model.concepts, strict=True):
         concept["name"] = name
     write_text(file, json.dumps(config, indent=1) + "\n")
 
 # %% ../../nbs/training/10_runs.ipynb #a03e0af9
-def _load_backbone(config: dict[str, Any], weights: StateDict, own: nn.Module | None) -> Backbone:
+def _load_backbone(config: dict[str, Any], weights: StateDict, module: nn.Module | None) -> Backbone:
     stored, view = config["backbone"], config["view"]
-    backbone = rebuild_backbone(
-        Origin(stored["name"], stored["library"], stored["blueprint"]),
-        View(
-            view["size"],
-            tuple(view["mean"]),
-            tuple(view["std"]),
-            bool(VIEW_NAMES.index(view["fit"])),
-            view["height"],
-        ),
-        {name.removeprefix(_BACKBONE): weight for name, weight in weights.items() if name.startswith(_BACKBONE)},
-        own,
-    )
+    origin = Origin(stored["name"], stored["library"], stored["blueprint"])
+    whole = bool(VIEW_NAMES.index(view["fit"]))
+    view = View(view["size"], tuple(view["mean"]), tuple(view["std"]), whole, view["height"])
+    weights = {name.removeprefix(_BACKBONE): weight for name, weight in weights.items() if name.startswith(_BACKBONE)}
+    backbone = rebuild_backbone(origin, view, weights, module)
     then, now = torch.tensor(stored["signature"]), torch.tensor(backbone.initial_signature)
     if then.shape != now.shape or (then - now).norm() > 0.02 * then.norm():  # room for a GPU's rounding
-        fix = "Pass the module that it was fitted on" if own else f"Install the {stored['library']} of that time"
+        fix = "Pass the module that it was fitted on" if module else f"Install the {stored['library']} of that time"
         raise InputError(f"The backbone {stored['name']} does not compute what it did when the run was saved. {fix}.")
     return backbone
 
@@ -188,17 +183,17 @@ def _method(run: PathLike, stored: dict[str, Any]) -> MethodClass:
     return method_class
 
 
-def _load_model(run: PathLike, folder: Path, own: nn.Module | None) -> Model[Any]:
+def _load_model(run: PathLike, folder: Path, module: nn.Module | None) -> Model[Any]:
     config = json.loads((folder / _CONFIG).read_bytes())
     if config["concept_xai_format"] > RUN_FORMAT:
         raise InputError(f"{run} was written by a newer concept_xai than {__version__}. Upgrade to open it.")
-    if (digest := config.get("weights_sha256")) and digest != file_digest(folder / _WEIGHTS):
+    if config.get("weights_sha256") and config["weights_sha256"] != file_digest(folder / _WEIGHTS):
         raise ValueError(f"{_WEIGHTS} is cut off, changed or from another run")
     # Without a copy, a tensor keeps the file mapped, and Windows then lets nobody replace it.
     weights = {name: weight.clone() for name, weight in load_file(folder / _WEIGHTS).items()}
     config, weights = migrate_run(config, weights)
     method_class = _method(run, config["method"])
-    backbone = _load_backbone(config, weights, own)
+    backbone = _load_backbone(config, weights, module)
     concepts = [
         Concept(**{**c, "classes": None if c["classes"] is None else tuple(c["classes"])}) for c in config["concepts"]
     ]
@@ -235,7 +230,8 @@ def load(
     as in its fit.
     """
     Options.parse({"backbone_precision": precision or "auto"})  # to refuse a wrong one
-    recover_folder(folder := _download(str(path)) if is_on_hub(path) else Path(path).expanduser())
+    folder = _download(str(path)) if is_on_hub(path) else Path(path).expanduser()
+    recover_folder(folder)
     if (folder / _WEIGHTS).exists() and not _is_run(folder):
         raise InputError(f"{path} is no run, or it is damaged: its {_CONFIG} is missing, cut off or not ours.")
     if not _is_run(folder):
@@ -259,7 +255,8 @@ def is_on_hub(path: PathLike) -> bool:
 
 def fetch_run_file(name: str, file: str, commit: str | None = None) -> Path:
     "A `file` of the run `hf-hub:OWNER/NAME[@REVISION]`, from that revision or else from the given `commit`."
-    if not (parsed := re.fullmatch(r"([^/@]+/[^/@]+)(?:@(.+))?", name.removeprefix(HUB_PREFIX))):
+    parsed = re.fullmatch(r"([^/@]+/[^/@]+)(?:@(.+))?", name.removeprefix(HUB_PREFIX))
+    if not parsed:
         raise InputError(f"Cannot use {name!r}. Write {HUB_PREFIX}OWNER/NAME, or {HUB_PREFIX}OWNER/NAME@REVISION.")
     repository, revision = parsed.groups()
     problems: dict[type[Exception], str] = {

@@ -22,8 +22,8 @@ from sklearn.manifold import TSNE
 from torch import Tensor
 
 from ..core.explanation import Explanation, class_indices
-from ..utils.errors import InputError
 from ..utils.figures import BLUE, ORANGE, chart, with_literal_text
+from ..utils.messages import InputError
 from .plots import check_explanation, contribution_bars, draw_bars, shorten
 
 # %% ../../nbs/views/02_charts.ipynb #15c680c0

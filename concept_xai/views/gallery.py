@@ -23,10 +23,9 @@ from ..core.explanation import Explanation, decision_shares
 from ..core.model import Model, explain_samples
 from ..data.dataset import Dataset, Sample
 from ..data.images import collect_photos, inspect_photos
-from ..utils.console import log
-from ..utils.errors import InputError
 from ..utils.figures import panels, with_literal_text
 from ..utils.files import PathLike
+from ..utils.messages import InputError, log
 from .pages import data_url, render_template
 from .plots import jpeg_bytes, shorten, view_with_map
 

@@ -20,8 +20,8 @@ from torch import Tensor
 from ..core.explanation import Explanation, find_peaks, patch_activity
 from ..data.images import Photo, open_photo
 from ..data.tables import index_of
-from ..utils.errors import InputError
 from ..utils.figures import chart, with_literal_text
+from ..utils.messages import InputError
 from .gallery import Gallery
 from .plots import SHADE, SHADE_OPACITY, check_explanation, concepts_to_show, shorten, view_with_map
 

@@ -32,8 +32,8 @@ from concept_xai.core.reasons import (
 from ..core.regions import REGION_LEVEL
 from ..data.geometry import PADDING, Geometry, upsample
 from ..data.images import Photo, open_photo
-from ..utils.errors import InputError
 from ..utils.figures import BLUE, GREY, ORANGE, with_literal_text
+from ..utils.messages import InputError
 
 # %% ../../nbs/views/01_plots.ipynb #e389fe48
 SHADE, SHADE_OPACITY = (16, 20, 32), 0.45

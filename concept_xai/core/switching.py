@@ -17,7 +17,6 @@ from .explanation import Explanation, has_vector_concepts
 from .sparse_head import LinearHead
 from ..data.dataset import Concept, Dataset, Sample, check_data
 from ..data.tables import index_of
-from ..metrics.classification import accuracy
 from ..teachers.clicks import minimise
 from ..utils.messages import InputError, log
 
@@ -106,8 +105,8 @@ def head_without(off: Tensor, explanations: Iterable[Explanation], train_data: T
         head = refit_head(head, torch.ones_like(head.weight, dtype=torch.bool), inputs, rest, targets)
     else:
         head = _without(head, off, inputs, rest, targets)
-    before = accuracy(old_logits, classes)
-    after = accuracy(inputs @ head.weight.T + head.bias + rest, classes)
+    new_logits = inputs @ head.weight.T + head.bias + rest
+    before, after = ((logits.argmax(dim=1) == classes).float().mean() for logits in (old_logits, new_logits))
     log.info(f"{int(off.sum())} of {len(off)} concepts are off. Training accuracy was {before:.1%} and is {after:.1%}.")
     if rest.any():
         log.warning("This model has a path around its concepts, which may still carry what was switched off.")

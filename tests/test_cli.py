@@ -186,6 +186,12 @@ WRITERS = [("explain", "--csv"), ("explain", "--json"), ("explain", "--html"), (
 WRITERS += [("audit", flag) for flag in ("--json", "--html", "--csv", "--latex")]
 
 
+def test_explain_writes_over_its_own_page_of_a_model_without_concepts(bird_folder, command):
+    assert command("fit", "images", "--method", "black-box", "--backbone", "tiny-birds", "--out", "run")[0] == 0
+    for _ in range(2):
+        assert command("explain", "run", f"images/{PHOTO}", "--html", "page.html")[0] == 0
+
+
 def test_a_command_writes_over_its_own_output_and_nothing_else_unless_told_to(bird_folder, command):
     def write(name, *flags):
         rest = ["images", "--sample", "0", "--training-sample", "0"] if name == "audit" else [f"images/{PHOTO}"]

@@ -29,10 +29,11 @@ from ..utils.messages import InputError, log
 
 # %% ../../nbs/cli/02_outputs.ipynb #04ea541a
 _HTML_PREFIX = r"<!doctype html>.*content=\"default-src 'none'; img-src data:.*<title>"
+_REPORT_TITLES = "(Generated birds: w|W)hich concepts decided, and where|What the model predicts"
 _OUTPUT_PREFIXES = {
     "explain --json": r'\[\s*\{\s*"image":\s*"(\\.|[^"\\])*",\s*"prediction":',
     "explain --csv": ",".join(PREDICTION_COLUMNS),
-    "explain --html": _HTML_PREFIX + "(Generated birds: w|W)hich concepts decided, and where<",
+    "explain --html": _HTML_PREFIX + f"({_REPORT_TITLES})<",
     "examples --html": _HTML_PREFIX + "What each concept looks like<",
     "audit --json": r'\{\s*"concept_xai_audit":',
     "audit --html": _HTML_PREFIX + r"Can this model be trusted\?<",

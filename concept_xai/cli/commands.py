@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 import concept_xai as cx
 from ..utils.files import write_text
 from ..utils.messages import InputError, log
+from ..utils.text import format_size
 
 if TYPE_CHECKING:
     from concept_xai.core.model import Model
@@ -257,7 +258,6 @@ def run_compare(data: str, tables: _Group, comparing: _Group, training: _Group) 
 
 def run_cache(clear: bool, answers: bool) -> None:
     from concept_xai.utils.cache import REPLIES_KIND, cache_folder, cache_sizes, clear_cache
-    from concept_xai.utils.text import format_size
 
     if answers and not clear:
         raise InputError("--answers says what --clear removes. Give both.")

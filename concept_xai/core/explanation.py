@@ -16,13 +16,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
-from concept_xai.core.interventions import (
-    changed_values,
-    check_changes,
-    intervention_values,
-    merge_changes,
-    settle_attribute,
-)
+from .interventions import changed_values, check_changes, merge_changes, settle_attribute
 from .reasons import prediction_header, prediction_rows
 from .regions import Region, find_regions
 from ..data.geometry import Geometry, upsample
@@ -129,7 +123,13 @@ def _record(one: "Explanation") -> dict[str, Any]:
 # %% ../../nbs/core/04_explanation.ipynb #92046a2a
 def settable_values(explanation: "Explanation") -> Tensor | None:
     "The score and presence of an absent and a present concept, (2, 2, concepts), or None if none can be set."
-    return intervention_values(explanation.scores, explanation.presence, explanation.evidence, explanation.typical)
+    scores, presence = explanation.scores, explanation.presence
+    if explanation.evidence is not None and not torch.equal(explanation.evidence, presence[..., None]):
+        return None
+    if explanation.typical is None and torch.allclose(presence, scores.sigmoid(), atol=1e-5):
+        levels = torch.tensor([[0.05], [0.95]]).expand(-1, scores.shape[1])
+        return torch.stack([levels.logit(), levels])
+    return explanation.typical
 
 
 def _settled_attributes(old: "Explanation", changes: Mapping[int, float | None]) -> Iterator[tuple[int, Tensor]]:

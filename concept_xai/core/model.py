@@ -53,8 +53,8 @@ class Requirements:
     truth: bool = False  # it reads the class-concept table or the labels
     clip: Literal["", "texts", "backbone"] = ""  # it embeds texts with CLIP, or photos too
     taught_by: str = ""  # any other supervision
-    departures: tuple[str, ...] = ()  # from the published method
-    warnings: tuple[str, ...] = ()  # about options that will not do what the user hopes
+    departures: Sequence[str] = ()  # from the published method
+    warnings: Sequence[str] = ()  # about options that will not do what the user hopes
 
 
 @dataclass

@@ -7,7 +7,6 @@ __all__ = ['BiICEOptions', 'choose_concepts']
 
 # %% ../../nbs/methods/11_bi_ice_options.ipynb #331d2d1d
 import itertools
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -43,24 +42,21 @@ def _paper(
     return preset
 
 
-_PRESETS = {
-    "cifar100": _paper(64, 20, 1e-4, 1, 0.5, latent=20),
-    "cifar100-superclass": {**_paper(64, 20, 1e-4, 1, 0.5), "supervision": "global"},
-    "cub": _paper(32, 50, 1e-5, 1, 0.5),
-    "cub-resnet": _paper(32, 50, 1e-4, 1, 0.5),
-    "cub-unsupervised": _paper(32, 50, 5e-5, 0, 0.5, latent=50),
-    "imagenet": _paper(64, 10, 1e-4, 0, 10, latent=150),
-    "imagenet-resnet": _paper(64, 10, 5e-5, 0, 10, latent=150),
-    "places365": _paper(64, 10, 1e-4, 0, 10, latent=200),
-    "analysis": _paper(64, 50, 5e-5, 10, 0.5),
-}
-
-# %% ../../nbs/methods/11_bi_ice_options.ipynb #a4a3caa8
 @dataclass(frozen=True, kw_only=True)
 class BiICEOptions(Options):
     "Bi-ICE's settings, with its supplement's as presets."
 
-    PRESETS: ClassVar[Mapping[str, Mapping[str, object]]] = _PRESETS
+    PRESETS: ClassVar = {
+        "cifar100": _paper(64, 20, 1e-4, 1, 0.5, latent=20),
+        "cifar100-superclass": {**_paper(64, 20, 1e-4, 1, 0.5), "supervision": "global"},
+        "cub": _paper(32, 50, 1e-5, 1, 0.5),
+        "cub-resnet": _paper(32, 50, 1e-4, 1, 0.5),
+        "cub-unsupervised": _paper(32, 50, 5e-5, 0, 0.5, latent=50),
+        "imagenet": _paper(64, 10, 1e-4, 0, 10, latent=150),
+        "imagenet-resnet": _paper(64, 10, 5e-5, 0, 10, latent=150),
+        "places365": _paper(64, 10, 1e-4, 0, 10, latent=200),
+        "analysis": _paper(64, 50, 5e-5, 10, 0.5),
+    }
 
     epochs: int = option(10, low=1)
     learning_rate: float = option(1e-3)

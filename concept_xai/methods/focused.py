@@ -79,7 +79,7 @@ class Focused(AttentionModel[FocusedOptions]):
     version = 4
     options_type = FocusedOptions
     default_teacher = NamesTeacher
-    uses_teacher = needs_places = maps_findings = True
+    needs_places = maps_findings = True
 
     def __init__(
         self,

@@ -6,7 +6,7 @@
 __all__ = ['discriminability', 'select_concepts', 'LaBoOptions', 'LaBo']
 
 # %% ../../nbs/methods/16_labo.ipynb #31ce60dc
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -52,10 +52,7 @@ def _paper(a: float, b: float, rate: float, batch_size: int, epochs: int) -> dic
 class LaBoOptions(ConceptOptions):
     "LaBo's settings, with its paper's as presets."
 
-    PRESETS: ClassVar[Mapping[str, Mapping[str, object]]] = {
-        "cub": _paper(1e7, 0.1, 5e-5, 512, 5000),
-        "imagenet": _paper(1e8, 0, 1e-5, 2048, 1000),
-    }
+    PRESETS: ClassVar = {"cub": _paper(1e7, 0.1, 5e-5, 512, 5000), "imagenet": _paper(1e8, 0, 1e-5, 2048, 1000)}
 
     epochs: int = option(30, low=1)
     learning_rate: float = option(1e-2)
@@ -88,9 +85,7 @@ class LaBo(TextModel[LaBoOptions]):
             departures.append("cosines for dot products")
         if options.epochs < 1000:
             departures.append("a shorter schedule")
-        return Requirements(
-            data.concepts, clip="backbone", taught_by="class-concept table", departures=tuple(departures)
-        )
+        return Requirements(data.concepts, clip="backbone", taught_by="class-concept table", departures=departures)
 
     def read(self, features: Features) -> ConceptMaps:
         return self.without_maps(self.cosines(features) if self.options.normalise else features.token @ self.texts.T)
@@ -106,9 +101,8 @@ class LaBo(TextModel[LaBoOptions]):
             for row in proposed:
                 candidates = row.clone()
                 texts = F.normalize(self.texts.cpu()[candidates])
-                row[candidates] = select_concepts(
-                    ranking[candidates], options.coverage * texts @ texts.T, options.chosen
-                )
+                similarity = options.coverage * texts @ texts.T
+                row[candidates] = select_concepts(ranking[candidates], similarity, options.chosen)
             self.drop_concepts(~proposed.any(dim=0), f"no class chose them (chosen={options.chosen})")
         self.affinity.copy_(proposed)
 

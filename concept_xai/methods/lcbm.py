@@ -6,7 +6,7 @@
 __all__ = ['LCBMOptions', 'LCBM']
 
 # %% ../../nbs/methods/02_lcbm.ipynb #6b4b62a4
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -47,7 +47,7 @@ def _table_6(alpha: float, beta: float, crop: int, k1: int, k2: int, rate: float
 class LCBMOptions(ConceptOptions):
     "LCBM's settings. The defaults and the presets are those of its paper's Table 6."
 
-    PRESETS: ClassVar[Mapping[str, Mapping[str, object]]] = {
+    PRESETS: ClassVar = {
         "cub": _table_6(0.5, 0.1, 56, 7, 3, 5e-5, patience=5),
         "imagenet-animal": _table_6(1.0, 0.1, 74, 5, 3, 1e-5, patience=3),
         "stanford-cars": _table_6(0.5, 0.5, 56, 7, 3, 5e-5, patience=5),
@@ -96,7 +96,7 @@ class LCBM(PrototypeModel[LCBMOptions]):
                 f"With {len(concepts)} concepts and k1={options.k1}, every position shortlists them all "
                 "and the teacher has no effect. Lower k1 and k2 with --set."
             )
-        return Requirements(concepts, teacher=True, departures=tuple(departures), warnings=tuple(warnings))
+        return Requirements(concepts, teacher=True, departures=departures, warnings=warnings)
 
     def read(self, features: Features) -> ConceptMaps:
         return self.concept_layer.read(features.grid.flatten(1, 2), self.standardise)

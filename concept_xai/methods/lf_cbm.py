@@ -6,7 +6,7 @@
 __all__ = ['cos_cubed', 'fit_projection', 'filter_concepts', 'LabelFreeOptions', 'LabelFreeCBM']
 
 # %% ../../nbs/methods/15_lf_cbm.ipynb #d35bedf7
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -77,7 +77,7 @@ def _blended_embedding(sentence_model: str, clip: Clip, texts: Sequence[str]) ->
 class LabelFreeOptions(PooledOptions):
     "The label-free CBM's settings, with its paper's as presets."
 
-    PRESETS: ClassVar[Mapping[str, Mapping[str, object]]] = {
+    PRESETS: ClassVar = {
         name: {"cutoff": cutoff, "penalty": penalty, "standardise": False}
         for name, cutoff, penalty in [("cub", 0.26, 2e-4), ("places365", 0.28, 3e-4), ("imagenet", 0.28, 1e-4)]
     }
@@ -107,9 +107,8 @@ class LabelFreeCBM(PooledModel[LabelFreeOptions]):
         if options.standardise:
             departures.append("standardised features")
         departures.append("validated on held-out training photos")
-        return Requirements(
-            require_concepts(data), True, clip="texts" if options.sentence_model else "", departures=tuple(departures)
-        )
+        concepts = require_concepts(data)
+        return Requirements(concepts, True, clip="texts" if options.sentence_model else "", departures=departures)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         return {}

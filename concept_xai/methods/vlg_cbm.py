@@ -7,7 +7,7 @@ __all__ = ['sample_crops', 'crop_labels', 'VLGOptions', 'VLGCBM']
 
 # %% ../../nbs/methods/17_vlg_cbm.ipynb #d4371170
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, compress
 from pathlib import Path
@@ -52,7 +52,7 @@ _CUB = {"learning_rate": 5e-4, "weight_decay": 1e-5, "epochs": 75, "schedule": "
 class VLGOptions(PooledOptions):
     "VLG-CBM's settings, with its paper's as a preset."
 
-    PRESETS: ClassVar[Mapping[str, Mapping[str, object]]] = {"cub": {**_CUB, "crops": 100}}
+    PRESETS: ClassVar = {"cub": {**_CUB, "crops": 100}}
 
     detections: str = ""  # the folder of published files; without it, the teacher detects
     confidence: float = option(0.15, high=1)  # that a box of those files must exceed
@@ -77,7 +77,7 @@ class VLGCBM(PooledModel[VLGOptions]):
             departures.append("a shorter schedule")
         if options.detections:
             detection_files(Path(options.detections).expanduser(), data)
-            return Requirements(concepts, taught_by="a detector's boxes (model-labelled)", departures=tuple(departures))
+            return Requirements(concepts, taught_by="a detector's boxes (model-labelled)", departures=departures)
         stand_in = f"the {choice.teacher.name} teacher in the detector's place"
         return Requirements(concepts, teacher=True, truth=True, departures=(stand_in, *departures))
 

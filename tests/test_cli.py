@@ -79,7 +79,8 @@ def leave_one_class():
         (append("concepts.csv", ",pink beak,baek"), [], ["concepts.csv, row", "'baek'", "Did you mean 'beak'"]),
         (None, ["--view", "wide"], ["centre, whole"]),
         (None, ["--method", "lbcm"], ["Did you mean 'lcbm'"]),
-        (None, ["--set", "alpha=0"], ["no option 'alpha'"]),
+        (None, ["--set", "alpha=0"], ["alpha is for lcbm", "--method"]),
+        (None, ["--set", "epoch=3"], ["no option 'epoch'", "epochs"]),
         (None, ["--set", "lcbm.alpha=0"], ["is for lcbm"]),
         (None, ["--set", "alpha"], ["NAME=VALUE"]),
         (None, ["--epochs", "0"], ["epochs", "at least 1"]),
@@ -104,6 +105,7 @@ def test_a_model_that_cannot_be_downloaded(bird_folder, tmp_path, extra):
     script = Path(sys.executable).with_name("concept-xai")
     done = subprocess.run([script, *FIT, *extra], env=offline, capture_output=True, text=True)
     lines = [line for line in done.stderr.splitlines() if line.strip() and "%|" not in line]
+    lines = [line for line in lines if not line.startswith("warning: Classes with too few")]
     assert done.returncode == 2 and len(lines) == 2 and "Cannot load the model" in lines[0], done.stderr
 
 

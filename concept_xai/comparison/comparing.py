@@ -10,7 +10,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -160,33 +159,44 @@ class _Runner:
     cache: ResultCache
 
     def row(self, data: Dataset, spec: MethodSpec) -> ComparisonRow:
-        def plan_with(change: Mapping[str, object], seed: int = self.seeds[0]) -> FitPlan:
-            finetune, options = self.finetune and spec.method_class.can_finetune, {**spec.overrides, **change}
-            return plan_fit(data, spec.method_class, options=options, finetune=finetune, seed=seed, **self.arguments)
-
-        plan = plan_with({})
+        plan = self._plan(data, spec, {}, self.seeds[0])
         with seeded(0), quiet():
             report_plan(plan)
             networks = load_networks(plan, self.device)
             report_view(plan, networks.encoder)
         changes = trial_values(spec, plan.options, self.trials if plan.validation else 1)
-        losses = [math.inf] * len(changes)
+        best = changes[0]
         if len(changes) > 1:
-            for index, change in enumerate(changes):
-                with suppress(InputError):  # a value that fails, as a rate can by diverging, just loses
-                    title = f"{spec.label} (trial, {_spelt(change)})"
-                    losses[index] = self._fit("trial", title, plan_with(change), networks)["validation loss"]
-        best = changes[int(torch.tensor(losses, dtype=torch.double).nan_to_num(math.inf).argmin())]
-        titles = {seed: ", ".join(filter(None, [f"seed {seed}", _spelt(best)])) for seed in self.seeds}
+            best = min(changes, key=lambda change: self._validation_loss(data, spec, change, networks))
+        fits = []
+        for seed in self.seeds:
+            title = f"{spec.label} (seed {seed}, {_spelt(best)})" if best else f"{spec.label} (seed {seed})"
+            fits.append(self._fit("test", title, self._plan(data, spec, best, seed), networks))
         return ComparisonRow(
             spec.label,
-            [self._fit("test", f"{spec.label} ({titles[seed]})", plan_with(best, seed), networks) for seed in titles],
+            fits,
             backbone=f"{networks.encoder.backbone.origin.label}, {'fine-tuned' if plan.finetune else 'frozen'}",
             supervision=describe_supervision(plan),
             departures="; ".join(plan.requirements.departures),
             tuned=_spelt(best),
             trials=len(changes),
         )
+
+    def _plan(self, data: Dataset, spec: MethodSpec, change: Mapping[str, object], seed: int) -> FitPlan:
+        finetune = self.finetune and spec.method_class.can_finetune
+        options = {**spec.overrides, **change}
+        return plan_fit(data, spec.method_class, options=options, finetune=finetune, seed=seed, **self.arguments)
+
+    def _validation_loss(
+        self, data: Dataset, spec: MethodSpec, change: Mapping[str, object], networks: Networks
+    ) -> float:
+        "That of a trial. It is infinite for a value that fails, as a learning rate can by diverging."
+        try:
+            plan = self._plan(data, spec, change, self.seeds[0])
+            loss = self._fit("trial", f"{spec.label} (trial, {_spelt(change)})", plan, networks)["validation loss"]
+        except InputError:
+            return math.inf
+        return math.inf if math.isnan(loss) else float(loss)
 
     def _fit(self, kind: str, title: str, plan: FitPlan, networks: Networks) -> FitMetrics:
         def compute() -> FitMetrics:

@@ -17,7 +17,7 @@ from typing import Any
 from ..core.model import Model
 from ..teachers.clicks import ClicksTeacher, absent_parts
 from ..teachers.names import NamesTeacher
-from ..training.planning import FitPlan, Networks
+from ..training.planning import FitPlan, Networks, parse_options
 from ..utils.cache import cached_path, digest_of
 from ..utils.files import write_text
 
@@ -95,6 +95,9 @@ def migrate_fit(folder: Path, settings: Settings, plan: FitPlan, networks: Netwo
         options["share_maps"] = True
         if not plan.teacher.name:
             options["place_weight"] = 3.0  # which had no effect
+    if options.get("solver") == "logistic":  # which ignores the epochs, but had those of a loop
+        loop = parse_options(plan.method_class, {"solver": "loop"}, photos=len(plan.data.split("train")))
+        options["epochs"] = loop.epochs
     if plan.teacher is NamesTeacher:
         old["descriptions"] = settings["descriptions"]
     if plan.teacher is ClicksTeacher and plan.method_class.version == 1 and absent_parts(plan.data, plan.photos).any():

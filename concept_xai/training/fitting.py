@@ -48,7 +48,8 @@ def train_once(
     else:
         features = networks.encoder.source(all_photos)
     data = replace(plan.data, samples=tuple(all_photos))  # not even the names of test photos
-    validation = all_photos[len(photos) :]  # none in a refit
+    is_refit = len(photos) == len(all_photos)
+    validation = [] if is_refit else plan.validation
     clip = networks.clip if plan.requirements.clip else None
     train_data = TrainingData(data, photos, validation, features, networks.teacher, plan.options.balance, clip)
 
@@ -94,10 +95,9 @@ def fit_plan(plan: FitPlan, networks: Networks) -> Model[Any]:
     history = model.provenance.history
     stop = best_epoch(history, plan.options.patience, plan.options.watch) if history else 0
     if plan.validation:
-        figure = (
-            f"Validation accuracy {validate(model, train_data)['validation']:.1f}% on {len(plan.validation)} photos"
-        )
-        log.info(f"{figure}, after epoch {stop}." if stop else f"{figure}.")
+        accuracy = validate(model, train_data)["validation"]
+        when = f", after epoch {stop}" if stop else ""
+        log.info(f"Validation accuracy {accuracy:.1f}% on {len(plan.validation)} photos{when}.")
     if plan.refit:
         log.info(f"Training again on all {len(plan.photos)} training photos.")
         del model, train_data  # a fine-tuned backbone and its views may fill much of a GPU

@@ -6,13 +6,13 @@ import random
 from pathlib import Path
 
 import pytest
+from fixtures.concept_tables import read_concepts
 from fixtures.mock_server import MockServer, mock_completion
 from hypothesis import given
 from hypothesis import strategies as st
 
 import concept_xai as cx
 from concept_xai.clicking.session import ClickSession
-from concept_xai.data.supervision import read_concepts
 from concept_xai.language.recipes import (
     RECIPES,
     RecipeInputs,

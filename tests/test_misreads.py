@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from fixtures.concept_tables import read_concepts
 from PIL import Image
 
 import concept_xai as cx
@@ -19,7 +20,7 @@ from concept_xai.data.images import open_photo
 from concept_xai.data.labels import read_labels
 from concept_xai.data.layouts import read_folder, read_list
 from concept_xai.data.shapes import read_mask
-from concept_xai.data.supervision import read_clicks, read_concepts
+from concept_xai.data.supervision import read_clicks
 from concept_xai.data.tables import read_table, write_table
 
 CLASSES = ["finch", "jay", "wren"]

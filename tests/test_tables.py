@@ -6,11 +6,11 @@ import os
 from pathlib import Path
 
 import pytest
+from fixtures.concept_tables import read_concepts
 from hypothesis import given
 from hypothesis import strategies as st
 
 import concept_xai as cx
-from concept_xai.data.supervision import read_concepts
 from concept_xai.data.tables import english_name, index_of, read_table, write_table
 from concept_xai.teachers.tiny_clip import tiny_clip
 

@@ -183,7 +183,8 @@ class Proposals:
     def __init__(self, data: Dataset, encoder: Encoder, options: Options) -> None:
         data = replace(data, concepts=tuple(concept for concept in data.concepts if concept.part))
         teacher = NamesTeacher(encoder, options.names_model, options.names_photos, options.subject)
-        self._encoder, self._finder = encoder, teacher.fit_finder(data, data.split("train"))
+        self._encoder = encoder
+        self._finder = teacher.fit_finder(data, data.split("train"))
         self._points: dict[str, Tensor] = {}  # for each photo, (parts, 2) in its view
         self.confidence = self._finder.confidence
 
@@ -191,7 +192,6 @@ class Proposals:
         "As (x, y) in shares of the photo."
         if photo.name not in self._points:
             self._points[photo.name] = self._finder.locate(self._encoder.read([photo]).grid)[0][0]
-        point = self._encoder.view.frame(photo.size).to_photo(
-            self._points[photo.name][self._finder.targets.index(part)]
-        )
+        view_point = self._points[photo.name][self._finder.targets.index(part)]
+        point = self._encoder.view.frame(photo.size).to_photo(view_point)
         return (point / torch.tensor(photo.size)).clamp(0, 1).tolist()

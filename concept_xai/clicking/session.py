@@ -174,7 +174,8 @@ def _prediction_message(queue: PhotoQueue, prediction: PartPrediction) -> Messag
 # %% ../../nbs/clicking/03_session.ipynb #b655f1b3
 def _sees_whole_photos(data: Dataset, view: str) -> bool:
     "Where `fit` will choose to see all of each photo, so does the tool."
-    whole, photos = parse_view(view), data.split("train")
+    whole = parse_view(view)
+    photos = data.split("train")
     return needs_whole_view(with_findings(data, photos), photos) if whole is None else whole
 
 
@@ -264,7 +265,8 @@ class ClickSession:
 
     def _picture(self, shown: object) -> tuple[Message, str]:
         "The photo, unless it is `shown` already, and its proposal; and a notice if photos could not be read."
-        picture, unreadable = None, []
+        picture = None
+        unreadable = []
         while picture is None:
             name = self.state.question.photo
             try:

@@ -6,7 +6,6 @@
 __all__ = ['is_export', 'check_export_size', 'read_export']
 
 # %% ../../nbs/data/11_annotation_files.ipynb #1a4a9094
-import json
 import re
 import zipfile
 import zlib
@@ -25,7 +24,7 @@ from .dataset import Concept, Mark, Sample
 from .images import is_hidden
 from .shapes import ExportFile, MarkedPhoto, RunLengths, shape_mask
 from .supervision import PartIndex, PhotoIndex, click_mark, marks_of_rows
-from .tables import MAX_TABLE_BYTES, TableRow, normalise_name, normalise_path
+from .tables import MAX_TABLE_BYTES, TableRow, normalise_name, normalise_path, parse_json
 from ..utils.messages import InputError, first_line, log
 
 # %% ../../nbs/data/11_annotation_files.ipynb #dd82dd01
@@ -80,10 +79,7 @@ def _marked_photos(export: ExportFile, content: bytes) -> Iterator[MarkedPhoto]:
     if _start(content).startswith(b"<"):
         return cvat_photos(export, content)
     fix = "Export it as COCO, as 'CVAT for images 1.1' or as Label Studio's JSON."
-    try:
-        parsed = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{export.path} is not valid JSON: {error}. {fix}") from error
+    parsed = parse_json(content, export.path, fix)
     if isinstance(parsed, dict) and "images" in parsed:
         return coco_photos(export, parsed)
     tasks = parsed if isinstance(parsed, list) else [parsed]
@@ -137,8 +133,8 @@ class _ExportedNames:
             *folders, file = normalise_path(name).split("/")
             for start, former in product(range(len(folders) + 1), list(self._former_names(file))):
                 row = _ShapeRow(path, 0, {"image": "/".join([*folders[start:], former])}, photo.place)
-                if row["image"] and row in self.photos:
-                    sample = self.photos.find(row)
+                sample = self.photos.get(row) if row["image"] else None
+                if sample:
                     left_off = set(map(normalise_name, folders[:start]))
                     return None if left_off & (self.folders - _folders(sample)) else sample
         return None
@@ -168,9 +164,10 @@ def _rows(export: ExportFile, photo: MarkedPhoto, sample: Sample) -> Iterator[_S
     for shape in photo.shapes:
         with export.reading(shape.place):
             points = (np.sort(shape.points * scale, axis=0).round(9) + 0).tolist()  # adding 0 turns -0 into 0
+            is_upright = round(shape.angle, 2) % 360 == 0
             if shape.kind == "point":
                 yield row(shape.place, shape.label, x=points[0][0], y=points[0][1])
-            elif shape.kind == "box" and not shape.is_turned and np.diff(points, axis=0).all():
+            elif shape.kind == "box" and is_upright and np.diff(points, axis=0).all():
                 (x1, y1), (x2, y2) = points
                 yield row(shape.place, shape.label, drawn="box", x1=x1, y1=y1, x2=x2, y2=y2)
             else:

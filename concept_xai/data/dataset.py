@@ -101,7 +101,6 @@ class Dataset:
         return [name for name in self.classes if name in taught]
 
     def split(self, *names: str) -> list[Sample]:
-        "The photos of the named splits."
         return [sample for sample in self.samples if sample.split in names]
 
     @cached_property

@@ -178,7 +178,6 @@ class View:
         return Geometry(photo_size, 1, self.whole, self.aspect)
 
     def show(self, photo: Image.Image) -> Image.Image:
-        "What the model sees of `photo`."
         return self.geometry(photo.size).view(photo)
 
     def pixels(self, photos: Iterable[Image.Image]) -> Tensor:

@@ -30,9 +30,9 @@ def _rows_in_data(path: Path, columns: Sequence[str], samples: Sequence[Sample])
     others: dict[str, TableRow] = {}
     any_in_data = False
     for row in table_rows(path, columns):
-        if row in photos:
+        if sample := photos.get(row):
             any_in_data = True
-            yield row, photos.find(row)
+            yield row, sample
         else:
             others.setdefault(row["image"], row)
     first = next(iter(others.values()), None)

@@ -75,10 +75,6 @@ class Shape:
     pivot: float = 0.5  # where it turns, as a share of the way from the first corner to the second
     mask: RunLengths | None = None
 
-    @property
-    def is_turned(self) -> bool:
-        return round(self.angle, 2) % 360 != 0
-
 
 @dataclass(frozen=True)
 class MarkedPhoto:

@@ -6,7 +6,6 @@
 __all__ = ['json_rows', 'with_merged_classes', 'presence_column', 'check_concept_columns', 'visible_rows', 'check_units']
 
 # %% ../../nbs/data/06_table_checks.ipynb #7ae1adf9
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +13,7 @@ from pathlib import Path
 from statistics import median
 
 from .dataset import Concept, Mark, Sample
-from .tables import YES_OR_NO, TableRow, distinct_values, name_words, normalise_name
+from .tables import YES_OR_NO, TableRow, distinct_values, name_words, normalise_name, parse_json
 from ..utils.messages import InputError, log
 from ..utils.text import join_names
 
@@ -22,10 +21,7 @@ from ..utils.text import join_names
 def json_rows(path: Path, text: str) -> list[TableRow]:
     "A row for each concept in the JSON `text`."
     fix = 'Write {"CLASS": ["CONCEPT", ...]}, or a CSV with the columns class,concept,part.'
-    try:
-        content = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}. {fix}") from error
+    content = parse_json(text, path, fix)
     by_class = content if isinstance(content, dict) else {"": content}
     cells = []
     for class_name, names in by_class.items():

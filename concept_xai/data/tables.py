@@ -4,12 +4,14 @@
 
 # %% auto #0
 __all__ = ['MAX_TABLE_BYTES', 'YES_OR_NO', 'normalise_name', 'normalise_path', 'check_table_size', 'open_text', 'read_text',
-           'name_words', 'english_name', 'TableRow', 'escape_formula', 'csv_lines', 'to_csv', 'write_table',
-           'read_records', 'table_header', 'table_rows', 'read_table', 'distinct_values', 'NameIndex', 'index_of']
+           'parse_json', 'name_words', 'english_name', 'TableRow', 'escape_formula', 'csv_lines', 'to_csv',
+           'write_table', 'read_records', 'table_header', 'table_rows', 'read_table', 'distinct_values', 'NameIndex',
+           'index_of']
 
 # %% ../../nbs/data/05_tables.ipynb #9c95c8b0
 import csv
 import io
+import json
 import math
 import re
 import sys
@@ -21,7 +23,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, zip_longest
 from pathlib import Path, PurePosixPath
-from typing import TextIO
+from typing import Any, TextIO
 
 from ..utils.messages import InputError, suggest
 
@@ -46,7 +48,6 @@ def check_table_size(path: Path) -> None:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    "A UTF-8 file, open for reading."
     check_table_size(path)
     try:
         with path.open(encoding="utf-8-sig") as file:
@@ -61,6 +62,13 @@ def read_text(path: Path, lines: int | None = None) -> str:
     "The text of a UTF-8 file, or its first `lines`."
     with open_text(path) as file:
         return file.read() if lines is None else "".join(islice(file, lines))
+
+
+def parse_json(content: str | bytes, path: Path, fix: str) -> Any:
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}. {fix}") from error
 
 # %% ../../nbs/data/05_tables.ipynb #2d6a4236
 YES_OR_NO = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False, "": None}

@@ -25,7 +25,6 @@ Polygon = NDArray[np.float64]  # (corners, 2)
 
 
 def rounded_polygon(corners: Sequence[Point]) -> Polygon:
-    "The polygon with its corners rounded off."
     outline = np.array(corners, dtype=np.float64)
     for _ in range(3):
         step = (np.roll(outline, -1, axis=0) - outline) / 4

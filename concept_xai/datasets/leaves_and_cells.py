@@ -78,7 +78,6 @@ _TYPICAL = {"type a": ("red", "small", "yes"), "type b": ("blue", "large", "yes"
 
 
 def draw_cell(cytoplasm: str, nucleus: str, granules: str, rng: random.Random) -> Image.Image:
-    "A cell with these values of its three attributes."
     image = Image.new("RGB", (128, 128), (235, rng.randint(215, 230), 210))
     pen = ImageDraw.Draw(image)
     x, y = rng.uniform(48, 80), rng.uniform(48, 80)

@@ -6,12 +6,12 @@
 __all__ = ['read_layout', 'read_classes', 'load_data', 'read_data']
 
 # %% ../../nbs/datasets/05_loading.ipynb #ae508c45
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ..data.annotation_files import check_export_size, is_export, read_export
-from ..data.dataset import Concept, Dataset, Mark, Sample
+from ..data.dataset import Concept, Dataset, Sample
 from ..data.images import inspect_photos
 from ..data.labels import with_labels
 from ..data.layouts import read_folder, read_list
@@ -87,28 +87,16 @@ def _labelled_for(data: Dataset, concepts: Sequence[Concept]) -> tuple[Sample, .
     return tuple(replace(s, labels={names[k]: v for k, v in s.labels.items() if k in names}) for s in data.samples)
 
 
-_MarkReader = Callable[[Path, Sequence[Sample], Sequence[Concept]], dict[str, tuple[Mark, ...]]]
-
-
-def _mark_files(clicks: Path | None, regions: Path | None) -> list[tuple[Path, _MarkReader]]:
-    "Each file of marks with its reader. An export holds both kinds, so one that is given twice is read once."
-    files: list[tuple[Path, _MarkReader]] = []
-    for path, read_rows in ((clicks, read_clicks), (regions, read_regions)):
-        if path and not is_export(path):
-            check_table_size(path)
-            files.append((path, read_rows))
-        elif path and not any(path.resolve() == other.resolve() for other, _ in files):
-            check_export_size(path)
-            files.append((path, read_export))
-    return files
-
-
-def _with_marks(data: Dataset, files: Sequence[tuple[Path, _MarkReader]]) -> Dataset:
+def _with_marks(data: Dataset, clicks: Path | None, regions: Path | None) -> Dataset:
     "A concept without a part becomes its own part once it is marked."
+    if clicks and regions and is_export(clicks) and clicks.resolve() == regions.resolve():
+        regions = None  # an export holds both kinds of mark
     samples = data.samples
-    for path, read in files:
-        marks = read(path, samples, data.concepts)
-        samples = tuple(replace(s, marks=s.marks + marks.get(s.name, ())) for s in samples)
+    for path, read_rows in ((clicks, read_clicks), (regions, read_regions)):
+        if path:
+            read = read_export if is_export(path) else read_rows
+            marks = read(path, samples, data.concepts)
+            samples = tuple(replace(s, marks=s.marks + marks.get(s.name, ())) for s in samples)
     marked = {mark.concept for sample in samples for mark in sample.marks if mark.concept == mark.part}
     concepts = tuple(replace(c, part=c.part or c.name) if c.name in marked else c for c in data.concepts)
     return replace(data, samples=samples, concepts=concepts)
@@ -145,9 +133,9 @@ def read_data(
     path = Path(path).expanduser()
     tables = [None if table is None else Path(table).expanduser() for table in (concepts, clicks, regions, labels)]
     concepts, clicks, regions, labels = tables
-    for table in filter(None, (concepts, labels)):
-        check_table_size(table)
-    mark_files = _mark_files(clicks, regions)
+    for table in filter(None, tables):
+        check_size = check_export_size if table in (clicks, regions) and is_export(table) else check_table_size
+        check_size(table)
     data = read_layout(path)
     _check_classes(data, path)
     if concepts:
@@ -158,7 +146,7 @@ def read_data(
     data = _inspected(data, skip_unreadable)
     if labels:
         data = with_labels(data, labels, keep_concepts=bool(concepts or stored))
-    data = _with_marks(data, mark_files)
+    data = _with_marks(data, clicks, regions)
     readable = [replace(sample, path=sample.path.absolute()) for sample in data.samples if sample.digest]
     _, task = split_task(path)
     bundled = bool(data.concepts) and not task and not any(tables)

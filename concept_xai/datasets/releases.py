@@ -15,7 +15,6 @@ from ..utils.messages import InputError
 
 # %% ../../nbs/datasets/01_releases.ipynb #0e898bf6
 def first_existing(folder: Path, *names: str) -> Path | None:
-    "The first of `names` that exists in `folder`."
     return next((folder / name for name in names if (folder / name).exists()), None)
 
 

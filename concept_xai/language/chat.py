@@ -52,15 +52,6 @@ class Request:
     schema: Schema
     picture: str = ""  # as a data URL
 
-    def body(self) -> dict[str, Any]:
-        "Its part of a chat completion request."
-        parts = [{"type": "image_url", "image_url": {"url": self.picture}}, {"type": "text", "text": self.prompt}]
-        json_schema = {"name": "answer", "strict": True, "schema": self.schema}
-        return {
-            "messages": [{"role": "user", "content": parts if self.picture else self.prompt}],
-            "response_format": {"type": "json_schema", "json_schema": json_schema},
-        }
-
 # %% ../../nbs/language/01_chat.ipynb #5f18c066
 Fault = Literal["refused", "cut off", "malformed"]
 
@@ -218,8 +209,16 @@ class Chat:
 
 # %% ../../nbs/language/01_chat.ipynb #2ec69a0a
 def _body(chat: Chat, request: Request) -> dict[str, Any]:
+    parts = [{"type": "image_url", "image_url": {"url": request.picture}}, {"type": "text", "text": request.prompt}]
+    json_schema = {"name": "answer", "strict": True, "schema": request.schema}
     effort = {"reasoning_effort": chat.reasoning_effort} if chat.reasoning_effort else {}
-    return {"model": chat.model, "temperature": float(chat.temperature), **effort, **request.body()}
+    return {
+        "model": chat.model,
+        "temperature": float(chat.temperature),
+        **effort,
+        "messages": [{"role": "user", "content": parts if request.picture else request.prompt}],
+        "response_format": {"type": "json_schema", "json_schema": json_schema},
+    }
 
 
 def _cache_path(chat: Chat, request: Request) -> Path:
@@ -297,7 +296,8 @@ def _send_all(chat: Chat, requests: Mapping[Path, Request], task: str) -> dict[P
 def ask(chat: Chat, requests: Collection[Request], task: str) -> list[Reply]:
     "The reply to each of `requests`, in their order. Raises `InputError` if the server fails."
     paths = [_cache_path(chat, request) for request in requests]
-    replies, unsent = {}, {}
+    replies = {}
+    unsent = {}
     for path, request in zip(paths, requests, strict=True):
         if reply := _read_cached(path, request):
             replies[path] = reply

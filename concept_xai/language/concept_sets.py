@@ -11,7 +11,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,6 @@ from ..data.tables import to_csv
 from .chat import Chat, Reply, Request, ask, count_faults, format_faults
 from concept_xai.language.recipes import (
     RECIPES,
-    PartConcept,
     RecipeInputs,
     clean_phrase,
     max_requests,
@@ -34,17 +33,17 @@ from ..utils.messages import InputError, log
 from ..utils.text import join_names
 
 # %% ../../nbs/language/03_concept_sets.ipynb #8a5b2122
-def merge_concepts(class_concepts: Iterable[tuple[str, Sequence[PartConcept]]]) -> tuple[Concept, ...]:
+def merge_concepts(class_concepts: Iterable[tuple[str, Sequence[Concept]]]) -> tuple[Concept, ...]:
     "The concepts of all classes, part by part."
-    part_spellings: dict[str, str] = {}
-    spellings: dict[str, PartConcept] = {}
+    part_spellings: dict[str, str | None] = {}
+    spellings: dict[str, Concept] = {}
     classes = defaultdict(set)
     for class_name, described in class_concepts:
-        for name, part in described:
-            part = part_spellings.setdefault(phrase_key(part), part)
-            spelling = spellings.setdefault(phrase_key(name), PartConcept(name, part))
+        for concept in described:
+            part = part_spellings.setdefault(phrase_key(concept.part or ""), concept.part)
+            spelling = spellings.setdefault(phrase_key(concept.name), Concept(concept.name, part))
             classes[spelling].add(class_name)
-    concepts = (Concept(name, part, tuple(sorted(names))) for (name, part), names in classes.items())
+    concepts = (replace(concept, classes=tuple(sorted(names))) for concept, names in classes.items())
     return tuple(sorted(concepts, key=lambda concept: (concept.part, concept.name)))
 
 # %% ../../nbs/language/03_concept_sets.ipynb #14918c04

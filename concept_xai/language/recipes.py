@@ -4,16 +4,17 @@
 
 # %% auto #0
 __all__ = ['NO_OPTION', 'MAX_PARTS', 'MAX_CATEGORIES', 'MAX_OPTIONS', 'AskFunction', 'ClassConcepts', 'RECIPES', 'readable_name',
-           'clean_phrase', 'phrase_key', 'unique_phrases', 'PartConcept', 'compose_concept', 'RecipeInputs',
-           'parts_times_attributes', 'category_first', 'shared_list', 'class_by_class', 'max_requests']
+           'clean_phrase', 'phrase_key', 'unique_phrases', 'compose_concept', 'RecipeInputs', 'parts_times_attributes',
+           'category_first', 'shared_list', 'class_by_class', 'max_requests']
 
 # %% ../../nbs/language/02_recipes.ipynb #9e5333d5
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+from ..data.dataset import Concept
 from ..data.tables import normalise_name
 from .chat import STRING_SCHEMA, Request, Schema, array_schema, enum_schema, object_schema
 
@@ -49,14 +50,7 @@ def unique_phrases(texts: Iterable[str], most: int | None = None) -> list[str]:
     return list(spellings.values())[:most]
 
 # %% ../../nbs/language/02_recipes.ipynb #c5a61a8e
-class PartConcept(NamedTuple):
-    "A concept's name and the part that it sits on."
-
-    name: str
-    part: str
-
-
-def compose_concept(part: str, *attributes: str) -> list[PartConcept]:
+def compose_concept(part: str, *attributes: str) -> list[Concept]:
     "The one concept that puts the `attributes` before the `part`, or none if they say nothing."
     words: list[str] = []
     part_length = len(part.split())
@@ -65,13 +59,13 @@ def compose_concept(part: str, *attributes: str) -> list[PartConcept]:
         if phrase_key(" ".join(new_words[-part_length:])) == phrase_key(part):
             new_words = new_words[:-part_length]
         words += [word for word in new_words if phrase_key(word) not in map(phrase_key, words)]
-    return [PartConcept(" ".join([*words, part]), part)] if words and part else []
+    return [Concept(" ".join([*words, part]), part)] if words and part else []
 
 # %% ../../nbs/language/02_recipes.ipynb #2102f2de
 MAX_PARTS, MAX_CATEGORIES, MAX_OPTIONS = 10, 6, 12  # that a model may propose
 _FILLER = r"\b(with|of|in|on|or)\b"
 AskFunction = Callable[[str, Mapping[Any, Request]], dict[Any, Any]]
-ClassConcepts = Iterator[tuple[str, list[PartConcept]]]
+ClassConcepts = Iterator[tuple[str, list[Concept]]]
 
 
 @dataclass(frozen=True)
@@ -223,7 +217,7 @@ def shared_list(inputs: RecipeInputs, ask: AskFunction) -> ClassConcepts:
         'Only what the eye can see counts.\nReply in JSON: under "parts", a list of objects with "part" and "looks".',
         object_schema({"parts": array_schema(entry_schema, most)}),
     )
-    vocabulary: dict[str, PartConcept] = {}
+    vocabulary: dict[str, Concept] = {}
     for answer in ask("Listing concepts", {inputs.kind: listing}).values():
         for entry in answer["parts"][:most]:
             part = clean_phrase(entry["part"])
@@ -258,7 +252,7 @@ def class_by_class(inputs: RecipeInputs, ask: AskFunction) -> ClassConcepts:
     for name, answer in ask("Describing classes", requests).items():
         for sign in answer["signs"][:MAX_OPTIONS]:
             for concept in compose_concept(clean_phrase(sign["noun"]), sign["adjective"]):
-                yield name, [PartConcept(concept.name, sign["place"] if inputs.parts else concept.part)]
+                yield name, [Concept(concept.name, sign["place"] if inputs.parts else concept.part)]
 
 # %% ../../nbs/language/02_recipes.ipynb #2282bab0
 RECIPES: dict[str, Callable[[RecipeInputs, AskFunction], ClassConcepts]] = {

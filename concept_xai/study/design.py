@@ -97,7 +97,7 @@ def picture_strip(pictures: Sequence[Image.Image]) -> bytes:
 
 
 def column_heading(question: int, category: str) -> str:
-    "A column of the answers. Questions count from 1."
+    "Questions count from 1."
     return f"Q{question} {category}"
 
 

@@ -46,7 +46,7 @@ def test_class_metrics_are_scikit_learns(seed):
     ):
         assert ours(logits, truth, weights=weights).tolist() == pytest.approx(theirs)
     theirs = metrics.top_k_accuracy_score(truth, untied := logits + torch.arange(4) / 100, k=1, **by)
-    assert classification.fine_accuracy(untied, torch.eye(4)[truth], weights=weights) == pytest.approx(theirs)
+    assert classification.accuracy(untied, truth, weights=weights) == pytest.approx(theirs)
 
 
 @given(seeds)

@@ -9,7 +9,7 @@ import torch
 from fixtures.planted_models import FAULTY_READERS, doubtful_reader, faulty_model, planted_model, tile_dataset
 
 import concept_xai as cx
-from concept_xai.auditing.measures import CONTROL_MEANINGS, METRIC_MEANINGS
+from concept_xai.auditing.measures import CONTROL_MEANINGS, METRICS
 from concept_xai.data.dataset import Mark
 
 pytestmark = pytest.mark.usefixtures("brief_audits")
@@ -108,7 +108,7 @@ def test_the_page_names_the_run_opens_with_the_weakest_point_and_defines_all_tha
     page = (result := answers(faulty_model("flat maps"), training_sample=70)[1]).html()
     assert page.index("Do not rely") < page.index("Do the maps point") < page.index("Does it name the right class?")
     for name, metric in result.metrics.items():
-        meanings = [METRIC_MEANINGS[name], *(CONTROL_MEANINGS[control] for control in metric.controls)]
+        meanings = [METRICS[name].meaning, *(CONTROL_MEANINGS[control] for control in metric.controls)]
         assert all(escape(text).replace("&#x27;", "&#39;") in page for text in meanings)
     focused.save(tmp_path / "my <run>")
     result = cx.audit(

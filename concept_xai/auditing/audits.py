@@ -44,8 +44,6 @@ def _records(table: MetricTable) -> dict[str, Any]:
 class Audit(AuditResults):
     "The result of `audit`. It shows its tables in Jupyter and prints as text."
 
-    settings: Mapping[str, int | str]
-    run_digest: str | None = None  # ties a model card to the audited run
     _digests: Sequence[str] = field(compare=False)
     _groups: Tensor = field(compare=False)
     _outcomes: Mapping[str, Tensor] = field(compare=False)
@@ -109,16 +107,13 @@ class Audit(AuditResults):
     def _repr_markdown_(self) -> str:
         return self.markdown()
 
-    def _repr_png_(self) -> bytes:
-        picture = io.BytesIO()
-        self.plot().savefig(picture, format="png", dpi=100)
-        return picture.getvalue()
-
     def _ipython_display_(self) -> None:
-        "Both of the above: left to itself, Jupyter shows only one."
+        "The picture and the tables: left to itself, Jupyter would show only one."
         from IPython.display import display_markdown, display_png
 
-        display_png(self._repr_png_(), raw=True)
+        picture = io.BytesIO()
+        self.plot().savefig(picture, format="png", dpi=100)
+        display_png(picture.getvalue(), raw=True)
         display_markdown(self.markdown(), raw=True)
 
 # %% ../../nbs/auditing/17_audits.ipynb #56868bd5

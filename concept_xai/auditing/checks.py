@@ -16,7 +16,7 @@ from torch import Tensor
 
 from .eval_set import EvalSet
 from .predictions import Predictions, TrainingPredictions, collect_training
-from .results import Answer, AuditResults, Measure, Metrics
+from .results import Answer, AuditResults, Measure
 from ..core.explanation import Explainer
 from ..language.judging import Judge
 from ..metrics.concepts import top_concepts
@@ -85,7 +85,7 @@ Requirement = tuple[Callable[[AuditContext], object], str]  # a test, and what t
 HAS_CONCEPTS: Requirement = (lambda audit: audit.eval_set.data.concepts, "needs a model with concepts")
 
 # %% ../../nbs/auditing/06_checks.ipynb #7be68da6
-_Answerer = Callable[[AuditResults, Metrics], Answer | None]
+_Answerer = Callable[[AuditResults], Answer | None]
 
 
 @dataclass
@@ -97,13 +97,14 @@ class Check:
     requires: Sequence[Requirement]
     topic: str = ""
     question: str = ""  # a yes is always good
-    answer: _Answerer | None = None  # from the results and their reliable metrics; it may leave the question out
+    rests_on: str = ""  # the answer is unknown unless this metric is reliable
+    answer: _Answerer = lambda results: None  # None leaves the question out
 
-    def verdict(self, topic: str, question: str) -> Callable[[_Answerer], None]:
+    def verdict(self, topic: str, question: str, rests_on: str = "") -> Callable[[_Answerer], None]:
         "A decorator for the function that answers this check's `question`."
 
         def attach(answer: _Answerer) -> None:
-            self.topic, self.question, self.answer = topic, question, answer
+            self.topic, self.question, self.rests_on, self.answer = topic, question, rests_on, answer
 
         return attach
 

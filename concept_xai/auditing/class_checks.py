@@ -15,7 +15,7 @@ from torch import Tensor
 
 from .checks import AuditContext, MetricInfo, Section
 from .eval_set import EvalSet
-from .results import Answer, AuditResults, Measure, Metrics, compared, graded
+from .results import Answer, AuditResults, Measure, compared, graded
 from ..backbones.normalisation import Standardise
 from ..core.sparse_head import fit_logistic_head, fit_sparse_head
 from ..data.tables import normalise_name
@@ -108,31 +108,27 @@ def _accuracy(audit: AuditContext) -> Iterator[Measure]:
         yield Measure(name, compared(metric, {MODEL: logits[MODEL]}, classes), members, over="classes")
     superclasses = _superclasses(audit.eval_set)
     if superclasses is not None:
-        right = {who: classification.same_superclass(array, classes, superclasses) for who, array in logits.items()}
+        right = {who: superclasses[array.argmax(dim=1)] == superclasses[classes] for who, array in logits.items()}
         yield Measure("superclass_accuracy", compared(ratio, right))
 
 # %% ../../nbs/auditing/07_class_checks.ipynb #7817e915
 NOTHING_TO_LOSE: Answer = "unknown", "It does no better than naming the largest class, so this test cannot show a loss."
 
 
-def only_guesses(results: AuditResults, reliable: Metrics) -> bool:
+def only_guesses(results: AuditResults) -> bool:
     "Whether it has no accuracy to lose, so that a test which looks for a loss shows nothing."
-    accuracies = [reliable[name] for name in ("accuracy", "balanced_accuracy") if name in reliable]
+    accuracies = [results.reliable[name] for name in ("accuracy", "balanced_accuracy") if name in results.reliable]
     return len(results.classes) < 2 or not any(accuracy.beats("majority") for accuracy in accuracies)
 
 
-@_accuracy.verdict("classes", "Does it name the right class?")
-def _classes_verdict(results: AuditResults, reliable: Metrics) -> Answer:
-    if "accuracy" not in reliable:
-        return results.not_measured("accuracy")
+@_accuracy.verdict("classes", "Does it name the right class?", rests_on="accuracy")
+def _classes_verdict(results: AuditResults) -> Answer:
     if len(results.classes) < 2:
         return "unknown", "All of the photos are of one class, so a model could get them right by always naming it."
-    right, balanced = reliable["accuracy"], reliable["balanced_accuracy"]
-    if only_guesses(results, reliable):
-        return (
-            "no",
-            f"It is not significantly better than always naming the largest class ({right.against('majority')}).",
-        )
+    right, balanced = results.reliable["accuracy"], results.reliable["balanced_accuracy"]
+    if only_guesses(results):
+        figures = right.against("majority")
+        return "no", f"It is not significantly better than always naming the largest class ({figures})."
     black_box = right.controls.get("black_box")
     text = f"It names the right class for {right.value:.0f}% of new photos"
     text += f"; a black box gets {black_box.value:.0f}%." if black_box else "."
@@ -165,21 +161,18 @@ def _classes_verdict(results: AuditResults, reliable: Metrics) -> Answer:
 def _calibration(audit: AuditContext) -> Iterator[Measure]:
     logits, classes = audit.shared(_all_logits), audit.eval_set.classes
     confidence = logits[MODEL].softmax(dim=1).amax(dim=1)
-    yield Measure(
-        "confidence", compared(ratio, {MODEL: confidence, "accuracy": audit.predictions.predicted == classes})
-    )
+    right = audit.predictions.predicted == classes
+    yield Measure("confidence", compared(ratio, {MODEL: confidence, "accuracy": right}))
     yield Measure("ece", compared(classification.calibration_error, logits, classes, biased=True))
     yield Measure("brier", compared(classification.brier_score, logits, classes))
     yield Measure("nll", compared(classification.log_loss, logits, classes))
 
 
-@_calibration.verdict("confidence", "Can its probabilities be believed?")
-def _confidence_verdict(results: AuditResults, reliable: Metrics) -> Answer:
-    if "ece" not in reliable:
-        return results.not_measured("ece")
-    if len(results.classes) > 1 and reliable["brier"].margins["majority"].high >= -1e-9:
+@_calibration.verdict("confidence", "Can its probabilities be believed?", rests_on="ece")
+def _confidence_verdict(results: AuditResults) -> Answer:
+    if len(results.classes) > 1 and results.reliable["brier"].margins["majority"].high >= -1e-9:
         return "no", "Its probabilities are not significantly better than the classes' frequencies."
-    error, excess = reliable["ece"], reliable["confidence"].margins["accuracy"]
+    error, excess = results.reliable["ece"], results.reliable["confidence"].margins["accuracy"]
     text = f"Its confidence is off its accuracy by {error.value:.1f} points on average"
     if excess.low > 2:
         text += "; it is too sure of itself"

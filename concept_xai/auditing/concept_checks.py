@@ -11,10 +11,10 @@ from collections.abc import Iterator
 import torch
 
 from .checks import HAS_CONCEPTS, AuditContext, MetricInfo, Section
-from .results import Answer, AuditResults, Measure, Metrics, compared, graded
+from .results import Answer, AuditResults, Measure, compared, graded
 from ..metrics import concepts
 from ..metrics.bootstrap import MODEL, macro_average, ratio
-from ..metrics.classification import aurocs, fine_accuracy
+from ..metrics.classification import accuracy, aurocs
 from ..metrics.concepts import attribute_statistics, attributes_of, over_attributes
 
 # %% ../../nbs/auditing/09_concept_checks.ipynb #8990fc02
@@ -117,14 +117,12 @@ def _concept_answers(audit: AuditContext) -> Iterator[Measure]:
     complete = judged.all(dim=1)
     if eval_set.labelled.all() and truth.shape[1] > 1 and (truth[complete].sum(dim=1) == 1).all():
         scores = {MODEL: predictions.scores, "majority": truth[complete].sum(dim=0).expand_as(truth)}
-        yield Measure("fine_accuracy", compared(fine_accuracy, scores, truth), complete)
+        yield Measure("fine_accuracy", compared(accuracy, scores, truth.argmax(dim=1)), complete)
 
 # %% ../../nbs/auditing/09_concept_checks.ipynb #c77a1159
-@_concept_answers.verdict("concepts", "Do the concepts mean what their names say?")
-def _concepts_verdict(results: AuditResults, reliable: Metrics) -> Answer:
-    if "concept_auroc" not in reliable:
-        return results.not_measured("concept_auroc")
-    auroc, within = reliable["concept_auroc"], reliable.get("within_class_auroc")
+@_concept_answers.verdict("concepts", "Do the concepts mean what their names say?", rests_on="concept_auroc")
+def _concepts_verdict(results: AuditResults) -> Answer:
+    auroc, within = results.reliable["concept_auroc"], results.reliable.get("within_class_auroc")
     figure = f"AUROC {auroc.value:.0f}%"
     if not auroc.beats("shuffled"):
         return "no", f"Its concepts do not tell the photos that have them from those that do not ({figure})."
@@ -133,7 +131,7 @@ def _concepts_verdict(results: AuditResults, reliable: Metrics) -> Answer:
         if within.high < 60 and not within.beats("from_class"):
             return "no", f"It reads the concepts off the class ({figure})."
     agree = "agree" if auroc.value >= 90 else "agree only loosely"
-    if exceptions := reliable.get("exceptions"):
+    if exceptions := results.reliable.get("exceptions"):
         follows = f"where a photo differs from its class, it follows the photo {exceptions.value:.0f}% of the time"
         if exceptions.high < 25 and not (within and within.beats("from_class")):
             return "no", f"It reads the concepts off the class: {follows}."
@@ -180,11 +178,9 @@ def _attributes(audit: AuditContext) -> Iterator[Measure]:
         yield Measure(name, statistics, used, over="attributes")
 
 # %% ../../nbs/auditing/09_concept_checks.ipynb #e47366f0
-@_attributes.verdict("attributes", "Does it read the attributes from the photo?")
-def _attributes_verdict(results: AuditResults, reliable: Metrics) -> Answer:
-    if "attribute_f1" not in reliable:
-        return results.not_measured("attribute_f1")
-    f1, atypical = reliable["attribute_f1"], reliable.get("atypical")
+@_attributes.verdict("attributes", "Does it read the attributes from the photo?", rests_on="attribute_f1")
+def _attributes_verdict(results: AuditResults) -> Answer:
+    f1, atypical = results.reliable["attribute_f1"], results.reliable.get("atypical")
     worst, row = next(iter(results.attributes.items()))
     baseline = f1.controls["usual_value"].value
     text = f"The attributes' macro F1 is {f1.value:.0f}%, and each class's usual values give {baseline:.0f}%."

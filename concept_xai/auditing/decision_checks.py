@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .checks import HAS_CONCEPTS, AuditContext, MetricInfo, Section
 from .class_checks import NOTHING_TO_LOSE, baseline_inputs, only_guesses, refitted_logits
-from .results import Answer, AuditResults, Measure, Metric, Metrics, compared, graded, hit_rate
+from .results import Answer, AuditResults, Measure, Metric, compared, graded, hit_rate
 from ..core.explanation import count_concepts, has_vector_concepts
 from ..core.reasons import top_five
 from ..metrics import interventions
@@ -82,24 +82,24 @@ def _costs(corrected: Metric) -> bool:
 
 
 @_removal.verdict("decision", "Do the concepts decide?")
-def _decision_verdict(results: AuditResults, reliable: Metrics) -> Answer:
+def _decision_verdict(results: AuditResults) -> Answer:
     if "c_deletion" in results.skipped:
         return "no", f"Concepts do not explain its decisions: that {results.skipped['c_deletion']}."
-    if "c_deletion" not in reliable:
+    if "c_deletion" not in results.reliable:
         return results.not_measured("c_deletion")
-    bypass, unplaced = reliable["bypass"].value, reliable["unplaced"].value
+    bypass, unplaced = results.reliable["bypass"].value, results.reliable["unplaced"].value
     if bypass > 10:
         return "no" if bypass > 50 else "partly", f"{bypass:.0f}% of a decision goes around the concepts."
-    if only_guesses(results, reliable):
+    if only_guesses(results):
         return NOTHING_TO_LOSE
     whole, *_, bare = results.curves["c_deletion"].values()
     fall = f"without them its accuracy goes from {whole.value:.0f}% to {bare.value:.0f}%"
     if bare.high >= whole.low:
         return "no", f"Its accuracy does not significantly rest on the concepts: {fall}."
-    if reliable["c_deletion"].beats("random_order"):
+    if results.reliable["c_deletion"].beats("random_order"):
         return "partly", f"The concepts decide, but those that it ranks first matter less than others: {fall}."
     text = f"The concepts decide: {fall}."
-    corrected = reliable.get("corrected_accuracy")
+    corrected = results.reliable.get("corrected_accuracy")
     if corrected and _costs(corrected):
         cause = "The head reads more from them than their names say, or the corrections are themselves noisy."
         return "partly", f"{text} But correcting them all lowers it to {corrected.value:.0f}%. {cause}"
@@ -222,9 +222,8 @@ def _corrections(audit: AuditContext) -> Iterator[Measure]:
     rng = audit.generator()
     right = _concept_curve(audit, typical, rng)
     yield Measure("corrected_accuracy", compared(ratio, {MODEL: right[:, -1], "uncorrected": right[:, 0]}), used, note)
-    yield Measure(
-        "corrected_accuracy", compared(ratio, {MODEL: right}), used, over="steps", steps=_percent_steps(audit)
-    )
+    steps = _percent_steps(audit)
+    yield Measure("corrected_accuracy", compared(ratio, {MODEL: right}), used, over="steps", steps=steps)
     curves = _part_curves(audit, typical, rng)
     after_two = {who: curve[:, _CORRECTED_PARTS.index(2)] for who, curve in curves.items()}
     yield Measure("corrected_parts", compared(ratio, {"uncorrected": right[:, 0], **after_two}), used, note)
@@ -232,10 +231,10 @@ def _corrections(audit: AuditContext) -> Iterator[Measure]:
 
 # %% ../../nbs/auditing/08_decision_checks.ipynb #0fc6a649
 @_corrections.verdict("corrections", "Does correcting a concept help?")
-def _corrections_verdict(results: AuditResults, reliable: Metrics) -> Answer | None:
-    if "corrected_parts" not in reliable:
+def _corrections_verdict(results: AuditResults) -> Answer | None:
+    if "corrected_parts" not in results.reliable:
         return None
-    corrected = reliable["corrected_parts"]
+    corrected = results.reliable["corrected_parts"]
     before = corrected.controls["uncorrected"].value
     text = f"Correcting the two least certain parts takes its accuracy from {before:.1f}% to {corrected.value:.1f}%."
     if table := corrected.controls.get("class_table"):

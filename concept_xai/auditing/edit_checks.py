@@ -21,16 +21,7 @@ from .class_checks import NOTHING_TO_LOSE, majority_logits, only_guesses
 from .eval_set import EvalSet, explain_checked
 from .map_checks import NEEDS_MARKS, NEEDS_OBJECT
 from .predictions import seeded_sample
-from concept_xai.auditing.results import (
-    Answer,
-    AuditResults,
-    Measure,
-    Metrics,
-    concept_hit_rates,
-    graded,
-    hit_rate,
-    join_notes,
-)
+from .results import Answer, AuditResults, Measure, concept_hit_rates, graded, hit_rate
 from ..core.explanation import Explainer, Explanation
 from ..core.model import Model, overrides_explain
 from ..data.dataset import Mark
@@ -138,7 +129,7 @@ def check_deletion(editor: ImageEditor, wanted: Tensor | None = None, note: str 
             near[row, columns], far[row, columns] = (without[id(region)][columns] for region in pair)
     for name, metric in (("deletion_difference", deletion_difference), ("deletion_ratio", deletion_ratio)):
         statistics = {MODEL: Statistic(metric, before, near, tried), "far_part": Statistic(metric, before, far, tried)}
-        yield Measure(name, statistics, tried.any(dim=1), join_notes(note, eval_set.square_note(editor.square)))
+        yield Measure(name, statistics, tried.any(dim=1), eval_set.square_note(editor.square, note))
     yield concept_hit_rates("deletion_difference", {MODEL: before - near, "far_part": before - far}, tried, note)
 
 
@@ -195,11 +186,9 @@ def _recolouring(audit: AuditContext) -> Iterator[Measure]:
     return check_recolouring(audit.shared(make_editor))
 
 # %% ../../nbs/auditing/12_edit_checks.ipynb #a3b47142
-@_deletion.verdict("parts", "Does a concept depend on its part?")
-def _parts_verdict(results: AuditResults, reliable: Metrics) -> Answer:
-    if "deletion_difference" not in reliable:
-        return results.not_measured("deletion_difference")
-    fall = reliable["deletion_difference"]
+@_deletion.verdict("parts", "Does a concept depend on its part?", rests_on="deletion_difference")
+def _parts_verdict(results: AuditResults) -> Answer:
+    fall = results.reliable["deletion_difference"]
     far, margin = fall.controls["far_part"].value, fall.margins["far_part"].value
     figures = f"hiding its part lowers a concept's presence by {fall.value:.2f}, and hiding a far part by {far:.2f}"
     if far >= 0.3 and margin < 0.3:
@@ -209,7 +198,7 @@ def _parts_verdict(results: AuditResults, reliable: Metrics) -> Answer:
     if margin < 0.3:
         return "partly", f"Concepts depend on their part only weakly: {figures}."
     text = f"Concepts depend on their part: {figures}."
-    if paint := reliable.get("recolouring"):
+    if paint := results.reliable.get("recolouring"):
         text += f" Painting a part raises the concept of that colour by {paint.value:.2f}."
     return "yes", text
 
@@ -237,7 +226,7 @@ def check_grafts(editor: ImageEditor, scores: Tensor) -> Iterator[Measure]:
         after = editor.explain([view, control]).scores
         follows[:, row] = (after - scores[row]).abs() > (after - scores[donor]).abs()
         tried[row] = differs[donor]
-    note = join_notes(f"judged by {eval_set.label_source}", eval_set.square_note(editor.square))
+    note = eval_set.square_note(editor.square, f"judged by {eval_set.label_source}")
     yield hit_rate("graft", {MODEL: follows[0], "far_part": follows[1]}, tried, note)
 
 # %% ../../nbs/auditing/12_edit_checks.ipynb #64296c07
@@ -254,10 +243,10 @@ def _grafts(audit: AuditContext) -> Iterator[Measure]:
 
 
 @_grafts.verdict("graft", "Does a concept follow its part, and not the class?")
-def _graft_verdict(results: AuditResults, reliable: Metrics) -> Answer | None:
-    if "graft" not in reliable:
+def _graft_verdict(results: AuditResults) -> Answer | None:
+    if "graft" not in results.reliable:
         return None
-    follows = reliable["graft"]
+    follows = results.reliable["graft"]
     far = follows.controls["far_part"].value
     text = f"With a part of another class pasted on, {follows.value:.0f}% of the concepts that differ follow it;"
     text += f" with the same piece on a far part, {far:.0f}% do."
@@ -294,14 +283,14 @@ def _background(audit: AuditContext) -> Iterator[Measure]:
 
 # %% ../../nbs/auditing/12_edit_checks.ipynb #eb630a4c
 @_background.verdict("background", "Does it do without the background?")
-def _background_verdict(results: AuditResults, reliable: Metrics) -> Answer:
-    hidden, peaks = reliable.get("background_accuracy"), reliable.get("peaks_on_object")
+def _background_verdict(results: AuditResults) -> Answer:
+    hidden, peaks = results.reliable.get("background_accuracy"), results.reliable.get("peaks_on_object")
     off_object = ""
     if peaks and peaks.value < 50:
         off_object = f" {100 - peaks.value:.0f}% of its top concepts peak off the object."
     if not hidden:
         return ("partly", off_object.strip()) if off_object else results.not_measured("background_accuracy")
-    if only_guesses(results, reliable):
+    if only_guesses(results):
         return NOTHING_TO_LOSE
     majority, alone, whole = (hidden.controls[name].value for name in ("majority", "object_only", "whole"))
     halfway = (majority + whole) / 2
@@ -349,8 +338,8 @@ def _redrawing(audit: AuditContext) -> Iterator[Measure]:
 
 
 @_redrawing.verdict("redrawing", "Do the concepts follow a part that is drawn anew?")
-def _redrawing_verdict(results: AuditResults, reliable: Metrics) -> Answer | None:
-    flip, hold = reliable.get("counterfactual_flip"), reliable.get("counterfactual_hold")
+def _redrawing_verdict(results: AuditResults) -> Answer | None:
+    flip, hold = results.reliable.get("counterfactual_flip"), results.reliable.get("counterfactual_hold")
     if not (flip and hold):
         return None
     figures = f"{flip.value:.0f}% of the changed concepts flip and {hold.value:.0f}% of the others hold"

@@ -186,10 +186,11 @@ class EvalSet:
         "(photos,)"
         return torch.tensor([bool(marks) for marks in self.marks])
 
-    def square_note(self, square: int) -> str:
-        "What to say of a figure for which squares stood in for regions."
-        only_points = any(all(mark.point for mark in marks) for parts in self.marks for marks in parts.values())
-        return f"a square of {square} px in 224 around each point" if square and only_points else ""
+    def square_note(self, square: int, note: str = "") -> str:
+        "A figure's `note`, which goes on to say so if squares stood in for regions."
+        if square and any(all(mark.point for mark in marks) for parts in self.marks for marks in parts.values()):
+            return f"{note}, a square of {square} px in 224 around each point".removeprefix(", ")
+        return note
 
     def expected(self, presence: Tensor) -> Tensor:
         "Both are (photos, concepts)."

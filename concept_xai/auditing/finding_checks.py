@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .checks import AuditContext, MetricInfo, Section
-from .results import Answer, AuditResults, Measure, Metrics, graded, hit_rate
+from .results import Answer, AuditResults, Measure, graded, hit_rate
 from ..data.marks import finding_parts, marked_places
 from ..metrics.bootstrap import MODEL, Statistic, ratio
 from ..metrics.pointing import swap_permutation
@@ -72,11 +72,10 @@ def _findings(audit: AuditContext) -> Iterator[Measure]:
     yield hit_rate("regions_area", {MODEL: area}, judged)
 
 # %% ../../nbs/auditing/10_finding_checks.ipynb #c2a9783e
-@_findings.verdict("findings", "Does it show every place of a finding?")
-def _findings_verdict(results: AuditResults, reliable: Metrics) -> Answer:
-    if "findings_shown" not in reliable:
-        return results.not_measured("findings_shown")
-    shown, real, area = reliable["findings_shown"], reliable.get("regions_real"), reliable["regions_area"].value
+@_findings.verdict("findings", "Does it show every place of a finding?", rests_on="findings_shown")
+def _findings_verdict(results: AuditResults) -> Answer:
+    shown, real = results.reliable["findings_shown"], results.reliable.get("regions_real")
+    area = results.reliable["regions_area"].value
     figures = shown.against("swapped")
     if shown.cannot_beat("swapped") and area < 50:
         return "unknown", f"The findings lie so alike that another photo's regions would show them too ({figures})."

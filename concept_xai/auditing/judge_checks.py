@@ -17,7 +17,7 @@ from .checks import AuditContext, MetricInfo, Section
 from .edit_checks import check_deletion, make_editor
 from .eval_set import EvalSet
 from .map_checks import measure_masks
-from .results import Answer, AuditResults, Measure, Metrics, compared, graded, hit_rate
+from .results import Answer, AuditResults, Measure, compared, graded, hit_rate
 from ..language.judging import Judge, Judgement, judge_photos
 from ..metrics.bootstrap import MODEL
 from ..metrics.concepts import class_table_picks, cohen_kappa, top_precision, top_recall
@@ -53,15 +53,15 @@ def check_judge(judge: object, eval_set: EvalSet) -> None:
 
 def run_judge(audit: AuditContext) -> Judgement:
     assert audit.judge
-    eval_set, listed = audit.eval_set, audit.eval_set.data.class_table == 1
+    eval_set = audit.eval_set
+    listed = eval_set.data.class_table == 1
     wanted = audit.top_picks("contribution") | audit.top_picks("score") | _random_concepts(audit)
     wanted |= listed[eval_set.classes] | listed[audit.predictions.predicted]
     priority = torch.rand(len(wanted), generator=audit.generator())
     priority += eval_set.has_marks.float() + (~eval_set.labels.isnan()).any(dim=1)
     wanted[priority.argsort(descending=True)[audit.judge.photos :]] = False
-    return judge_photos(
-        audit.judge, eval_set.photos, eval_set.example.concepts, wanted & _named(eval_set), eval_set.view
-    )
+    wanted &= _named(eval_set)
+    return judge_photos(audit.judge, eval_set.photos, eval_set.example.concepts, wanted, eval_set.view)
 
 # %% ../../nbs/auditing/13_judge_checks.ipynb #e37692ed
 _ANSWERED = "needs usable replies from the judge"
@@ -132,10 +132,8 @@ def _judged_places(audit: AuditContext) -> Iterator[Measure]:
     judgement = audit.shared(run_judge)
     confirmed = (judgement.answered == 1) & audit.top_picks(audit.pairs)
     note = f"top {audit.top}, {judgement.label}"
-    for measure in (
-        *measure_masks(audit, confirmed, note),
-        *check_deletion(audit.shared(make_editor), confirmed, note),
-    ):
+    editor = audit.shared(make_editor)
+    for measure in (*measure_masks(audit, confirmed, note), *check_deletion(editor, confirmed, note)):
         if not measure.over:
             yield replace(measure, name=f"judged_{measure.name}")
 
@@ -166,10 +164,10 @@ def _agreement(audit: AuditContext) -> Iterator[Measure]:
     yield hit_rate("judge_specificity", {MODEL: answered == 0}, both & (labels == 0), note)
 
 # %% ../../nbs/auditing/13_judge_checks.ipynb #5322579f
-def _precision_answer(results: AuditResults, reliable: Metrics, label: str) -> Answer:
-    if "judged_precision" not in reliable:
+def _precision_answer(results: AuditResults, label: str) -> Answer:
+    if "judged_precision" not in results.reliable:
         return results.not_measured("judged_precision")
-    precision, kappa = reliable["judged_precision"], reliable.get("judge_kappa")
+    precision, kappa = results.reliable["judged_precision"], results.reliable.get("judge_kappa")
     figures = f"{precision.value:.0f}% of the top concepts and {precision.controls['random'].value:.0f}% of random ones"
     text = f"The judge ({label}) sees {figures}."
     if precision.cannot_beat("random"):
@@ -185,7 +183,7 @@ def _precision_answer(results: AuditResults, reliable: Metrics, label: str) -> A
 
 
 @_judged_picks.verdict("judge", "Does another model see the top concepts?")
-def _judge_verdict(results: AuditResults, reliable: Metrics) -> Answer:
+def _judge_verdict(results: AuditResults) -> Answer:
     assert results.judgement
-    trust, text = _precision_answer(results, reliable, results.judgement.label)
+    trust, text = _precision_answer(results, results.judgement.label)
     return trust, f"{text} {results.judgement.fault_summary}".strip()

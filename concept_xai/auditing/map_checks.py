@@ -17,18 +17,7 @@ from torch import Tensor
 from .checks import HAS_CONCEPTS, AuditContext, MetricInfo, Section
 from .edits import EDITED_SQUARE
 from .predictions import has_hook
-from concept_xai.auditing.results import (
-    Answer,
-    AuditResults,
-    Measure,
-    Metrics,
-    compared,
-    concept_hit_rates,
-    graded,
-    hit_rate,
-    join_notes,
-    reliable_metrics,
-)
+from .results import Answer, AuditResults, Measure, compared, concept_hit_rates, graded, hit_rate
 from ..data.dataset import Mark
 from ..data.geometry import Geometry
 from ..data.marks import cells_at, object_mask, part_patches, part_points, region_mask
@@ -119,7 +108,8 @@ def measure_masks(audit: AuditContext, wanted: Tensor, note: str) -> Iterator[Me
         return
     sizes, included, ious, reps = torch.zeros(4, 4, *pairs.held.shape)  # each is (sources, photos, concepts)
     boxed = torch.zeros_like(pairs.held)
-    ranks, blob = maps.centre_ranks(224).int(), maps.activated_area(pairs.blob)
+    ranks = maps.centre_ranks(224).int()
+    blob = maps.activated_area(pairs.blob)
     for part in pairs.scored_parts("Scoring maps"):
         area, swapped = maps.activated_area(pairs.with_controls(audit.predictions.attention, part)[:2])
         areas = torch.stack([area, swapped, blob.expand_as(area), ranks < maps.pixels_in(area)[:, None, None]])
@@ -137,7 +127,7 @@ def measure_masks(audit: AuditContext, wanted: Tensor, note: str) -> Iterator[Me
     ):
         yield hit_rate(name, _by_source(hits), tries, note)
         yield concept_hit_rates(name, _by_source(hits), tries, note)
-    note = join_notes(note, audit.eval_set.square_note(audit.square))
+    note = audit.eval_set.square_note(audit.square, note)
     yield hit_rate("miou", _by_source(ious), boxed, note)
     yield hit_rate("rep", _by_source(reps), boxed, note)
 
@@ -167,8 +157,8 @@ def _masks(audit: AuditContext) -> Iterator[Measure]:
 
 # %% ../../nbs/auditing/11_map_checks.ipynb #e001c51d
 @_masks.verdict("maps", "Do the maps point at the right part?")
-def _maps_verdict(results: AuditResults, reliable: Metrics) -> Answer:
-    flat, central, pointing, shown = map(reliable.get, ("flat_maps", "central_peaks", "pointing", "findings_shown"))
+def _maps_verdict(results: AuditResults) -> Answer:
+    flat, central, pointing = map(results.reliable.get, ("flat_maps", "central_peaks", "pointing"))
     if flat and flat.value > 50:
         return "no", f"The maps show nothing: {flat.value:.0f}% of those of its top concepts are flat."
     parts_may_be_central = pointing and (pointing.beats("centre") or pointing.cannot_beat("centre"))
@@ -184,9 +174,10 @@ def _maps_verdict(results: AuditResults, reliable: Metrics) -> Answer:
             return "no", f"The maps do not significantly find their parts better than {baseline} would ({figures})."
     best = max(control.value for control in pointing.controls.values())
     text = f"A map peaks on its part {pointing.value:.0f}% of the time; no control passes {math.ceil(best)}%."
-    by_concept = {name: reliable_metrics(row).get("pointing") for name, row in results.concepts.items()}
-    if weak := [name for name, metric in by_concept.items() if metric and metric.high < 50]:
+    by_concept = {name: row["pointing"] for name, row in results.concepts.items() if "pointing" in row}
+    if weak := [name for name, metric in by_concept.items() if metric.reliable and metric.high < 50]:
         text += f" {len(weak)} of the concepts mostly miss, {weak[0]!r} the most."
+    shown = results.reliable.get("findings_shown")
     if shown and shown.value < 50:
         return "partly", f"{text} But they leave out most places of a finding."
     return graded(yes=pointing.value >= 75), text
@@ -273,7 +264,8 @@ def _sweep(audit: AuditContext) -> Iterator[Measure]:
     ),
 )
 def _peaks(audit: AuditContext) -> Iterator[Measure]:
-    eval_set, size = audit.eval_set, 112
+    eval_set = audit.eval_set
+    size = 112  # of the object's mask
     top = audit.top_picks("contribution") & eval_set.example.has_map
     flat = audit.predictions.peak.isnan().any(dim=2)
     central, on_object, areas, centres = torch.zeros(4, *top.shape)

@@ -140,7 +140,7 @@ class Predictions:
     held: Tensor  # (photos,): those whose maps follow
     attention: Tensor  # (held, concepts, rows, columns)
     similarity: Tensor
-    boxes: Sequence[Mapping[str, Tensor]] = ()  # of each photo's regions by part, (regions, 4), from 0 to 1
+    boxes: Sequence[Mapping[str, Tensor]]  # of each photo's regions by part, (regions, 4), from 0 to 1
 
     @property
     def adds_up(self) -> bool:

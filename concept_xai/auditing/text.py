@@ -17,10 +17,10 @@ from typing import NamedTuple
 
 from .concept_checks import ATTRIBUTE_CHECKS
 from .measures import CHECKS, METRICS, SECTIONS
-from .results import MIN_PHOTOS, Answer, AuditResults, Metric, MetricTable, Trust, reliable_metrics
+from .results import MIN_PHOTOS, Answer, AuditResults, Metric, MetricTable, Trust
 from ..data.tables import to_csv
 from ..metrics.bootstrap import Estimate
-from ..utils.text import aligned_lines, escape_markdown, latex_table, markdown_table
+from ..utils.text import aligned_lines, escape_markdown, escaped_table, latex_table
 
 # %% ../../nbs/auditing/15_text.ipynb #8b3cf4a3
 _QUESTIONS = {check.topic: check.question for check in CHECKS} | {"intervals": "Can the intervals be believed?"}
@@ -41,7 +41,7 @@ class VerdictItem(NamedTuple):
 
 
 def _gaps(column: str, table: MetricTable) -> Answer:
-    rows = {value: reliable_metrics(row) for value, row in table.items()}
+    rows = {value: {name: metric for name, metric in row.items() if metric.reliable} for value, row in table.items()}
     accuracies = [row["accuracy"] for row in rows.values() if "accuracy" in row]
     if len(accuracies) < 2:
         return "unknown", f"Fewer than two values of {column!r} have {MIN_PHOTOS} photos, from more than one group."
@@ -60,11 +60,12 @@ def _gaps(column: str, table: MetricTable) -> Answer:
 
 # %% ../../nbs/auditing/15_text.ipynb #b340d45e
 def make_verdict(results: AuditResults) -> Iterator[VerdictItem]:
-    reliable = reliable_metrics(results.metrics)
     for check in CHECKS:
-        applies = any(name in results.metrics or name in results.skipped for name in check.metrics)
-        answer = check.answer(results, reliable) if check.answer and applies else None
-        if answer:
+        if not any(name in results.metrics or name in results.skipped for name in check.metrics):
+            continue
+        if check.rests_on and check.rests_on not in results.reliable:
+            yield VerdictItem(check.topic, *results.not_measured(check.rests_on))
+        elif answer := check.answer(results):
             yield VerdictItem(check.topic, *answer)
     for column, table in results.by.items():
         yield VerdictItem(f"by {column}", *_gaps(column, table))
@@ -215,14 +216,10 @@ def audit_latex(results: AuditResults) -> str:
 
 
 def audit_markdown(results: AuditResults, verdict: Sequence[VerdictItem]) -> str:
-    def table(grid: _Grid) -> str:
-        header, *body = ([*map(escape_markdown, row)] for row in grid)
-        return markdown_table(header, body, right=())
-
     blocks = [escape_markdown(audit_summary(results))]
     for grid, notes in _grids(results):
-        blocks += [table(grid), *map(escape_markdown, notes)]
+        blocks += [escaped_table(grid), *map(escape_markdown, notes)]
     if results.skipped:
         blocks += ["**Not measured**", "\n".join(f"- {escape_markdown(need)}" for need in missing_inputs(results))]
     answers = [["Question", "Answer", "Why"], *([item.question, item.trust, item.text] for item in verdict)]
-    return "\n\n".join([*blocks, overall_verdict(verdict), table(answers)]) + "\n"
+    return "\n\n".join([*blocks, overall_verdict(verdict), escaped_table(answers)]) + "\n"

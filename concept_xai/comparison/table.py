@@ -24,7 +24,7 @@ from ..metrics.bootstrap import PairedDifference, paired_tests
 from ..utils.figures import BLUE, GREY, ORANGE, with_literal_text
 from ..utils.files import atomic_write, write_text
 from ..utils.messages import batches
-from ..utils.text import aligned_lines, escape_latex, escape_markdown, latex_table, markdown_table
+from ..utils.text import aligned_lines, escape_latex, escape_markdown, escaped_table, latex_table
 from ..views.pages import render_template
 from ..views.plots import shorten
 
@@ -229,12 +229,10 @@ class Comparison:
         return _csv(self.records())
 
     def markdown(self) -> str:
-        parts = []
-        for table, numbers in ((self._table, _METRIC_NUMBERS), (self._attribute_table, _ATTRIBUTE_NUMBERS)):
-            header, *body = ([escape_markdown(cell) for cell in cells] for cells in table)
-            if body:
-                parts.append(markdown_table(header, body, right=numbers))
-        return "\n\n".join([*parts, *map(escape_markdown, self._notes())]) + "\n"
+        tables = [escaped_table(self._table, _METRIC_NUMBERS)]
+        if self.attribute_records():
+            tables.append(escaped_table(self._attribute_table, _ATTRIBUTE_NUMBERS))
+        return "\n\n".join([*tables, *map(escape_markdown, self._notes())]) + "\n"
 
     def latex(self) -> str:
         "A `tabular` and its notes, for a landscape page. It needs the package `array`."
@@ -260,12 +258,8 @@ class Comparison:
         return _plot(self._fitted)
 
     def save(self, folder: Path) -> None:
-        for ending, text in (
-            ("csv", self.csv()),
-            ("md", self.markdown()),
-            ("tex", self.latex()),
-            ("html", self.html()),
-        ):
+        texts = {"csv": self.csv(), "md": self.markdown(), "tex": self.latex(), "html": self.html()}
+        for ending, text in texts.items():
             write_text(folder / f"comparison.{ending}", text)
         if self.attribute_records():
             write_text(folder / "attributes.csv", _csv(self.attribute_records()))
@@ -298,6 +292,10 @@ class Comparison:
         for method, tests in self._paired.items():
             differences = ", ".join(_describe_test(name, test) for name, test in tests.items())
             notes.append(f"{method} against {self._fitted[0].method}, photo by photo: {differences}.")
+        untested = [row.method for row in self._fitted[1:] if row.method not in self._paired]
+        if untested and self.groups:
+            lack = "its stored fits or the first row's lack the outcome on each photo"
+            notes.append(f"No paired test for {', '.join(untested)}: {lack}. Use --overwrite.")
         return notes + [f"Not run: {row.method}. {' '.join(row.needs.split())}" for row in self.rows if row.needs]
 
     def __repr__(self) -> str:

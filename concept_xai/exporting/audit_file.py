@@ -29,9 +29,7 @@ from ..utils.messages import InputError, first_line, log
 class RecordedAudit(AuditResults):
     "An audit as its record tells it."
 
-    settings: Mapping[str, int | str]
     verdict: list[VerdictItem]
-    run_digest: str | None
 
 
 def migrate_audit(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,9 +48,8 @@ def _estimate(*numbers: float | None) -> Estimate:
 
 def _metric(record: Mapping[str, Any]) -> Metric:
     estimate = _estimate(record["value"], record["low"], record["high"])
-    controls = {
-        name: _estimate(value, *record["control_intervals"][name]) for name, value in record["controls"].items()
-    }
+    intervals = record["control_intervals"]
+    controls = {name: _estimate(value, *intervals[name]) for name, value in record["controls"].items()}
     margins = {name: _estimate(gap["value"], gap["low"], gap["high"]) for name, gap in record["margins"].items()}
     note = _without_folders(record.get("note", ""))
     return Metric(estimate.value, estimate.low, estimate.high, int(record["n"]), controls, margins, note)

@@ -18,7 +18,7 @@ import torch
 
 from .. import __version__
 from ..auditing.audits import Audit
-from ..auditing.measures import CONTROL_MEANINGS, METRIC_MEANINGS
+from ..auditing.measures import CONTROL_MEANINGS, METRICS
 from ..auditing.results import Metric
 from concept_xai.auditing.text import (
     audit_markdown,
@@ -36,7 +36,7 @@ from ..methods.registry import BUILT_IN
 from ..teachers.names import doubted
 from ..utils.files import PathLike
 from ..utils.messages import InputError
-from ..utils.text import escape_markdown, join_names, markdown_table
+from ..utils.text import escape_markdown, escaped_table, join_names
 
 # %% ../../nbs/exporting/03_card.ipynb #24a81322
 def _names(names: Sequence[str], most: int = 200) -> str:
@@ -141,18 +141,18 @@ def _supervision(model: Model[Any]) -> Iterator[str]:
 _HEADLINES = ("accuracy", "concept_auroc", "attribute_f1", "findings_shown", "regions_real", "pointing")
 
 
-def _headline_row(name: str, metric: Metric) -> Iterable[str]:
+def _headline_row(name: str, metric: Metric) -> list[str]:
     title = "Attributes' macro F1 (%)" if name == "attribute_f1" else metric_title(name)
     figure = f"{format_value(metric.value, name)} ({format_interval(metric, name)})"
-    meaning = METRIC_MEANINGS[name]
+    meaning = METRICS[name].meaning
     if metric.note.startswith("judged by"):
         meaning += f" It is {metric.note}."
-    return map(escape_markdown, (title, figure, format_controls(metric, name), meaning))
+    return [title, figure, format_controls(metric, name), meaning]
 
 
 def _headlines(model: Model[Any], audit: RecordedAudit) -> str:
     rows = [_headline_row(name, audit.metrics[name]) for name in _HEADLINES if name in audit.metrics]
-    table = markdown_table(["Figure", "Value (95% interval)", "Controls", "Meaning"], rows, right=())
+    table = escaped_table([["Figure", "Value (95% interval)", "Controls", "Meaning"], *rows])
     sample = int(audit.settings["training_sample"])
     if 0 < sample < len(model.provenance.trained_on):
         table += f"\n\nThe fitted controls learnt from only {sample} of the training photos, which flatters the model."
@@ -165,7 +165,7 @@ def _figures(model: Model[Any], audit: RecordedAudit) -> str:
     tables = audit_markdown(replace(audit, model="this run", concepts=current), audit.verdict)
     settings = ", ".join(f"--{name.replace('_', '-')} {value}" for name, value in audit.settings.items())
     tables += f"\nThe audit's settings were {escape_markdown(settings)}.\n"
-    meanings = [f"**{metric_title(name)}:** {METRIC_MEANINGS[name]}" for name in audit.metrics]
+    meanings = [f"**{metric_title(name)}:** {METRICS[name].meaning}" for name in audit.metrics]
     for control in dict.fromkeys(control for metric in audit.metrics.values() for control in metric.controls):
         if control in CONTROL_MEANINGS:
             meanings.append(f"The control **{control.replace('_', ' ')}** {CONTROL_MEANINGS[control]}.")

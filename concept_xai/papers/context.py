@@ -209,8 +209,8 @@ class ExperimentContext(Fits):
         model = self.model(config, seed)
         return explain_batches(model, model.photo_encoder.stream_samples(photos))
 
-    def explain(self, config: FitConfig, photos: Sequence[Sample], seed: int = 0) -> Explanation:
-        return self.model(config, seed).explain([photo.path for photo in photos])
+    def explain(self, config: FitConfig, photos: Sequence[Sample]) -> Explanation:
+        return self.model(config).explain([photo.path for photo in photos])
 
     def photos(self, *words: str, each: int = 1) -> list[Sample]:
         "The first test photos of the classes with these words in their names, or else of others. None is hand-picked."

@@ -41,10 +41,9 @@ def draw_tsne(result: Result, rows: Sequence[str]) -> Figure:
     for axis, row in zip(axes, rows, strict=True):
         x, y, groups = (np.array(result.rows[row][column][0]) for column in ("x", "y", "group"))
         for number, group in enumerate(np.unique(groups)):
+            members = groups == group
             marker = "o^"[number // 10 % 2]  # there are ten colours
-            axis.scatter(
-                x[groups == group], y[groups == group], s=9, color=f"C{number % 10}", marker=marker, linewidths=0
-            )
+            axis.scatter(x[members], y[members], s=9, color=f"C{number % 10}", marker=marker, linewidths=0)
         axis.set_title(row, size=9)
         axis.set_axis_on()
         axis.set(xticks=[], yticks=[], xlim=(-40, 1040), ylim=(-40, 1040))
@@ -63,10 +62,10 @@ def _draw_scores(axis: Axes, names: Sequence[str], scores: Tensor, title: str, l
     axis.spines[["top", "right", "left"]].set_visible(False)
 
 # %% ../../nbs/papers/07_drawing.ipynb #55a03330
-def active_scores(explanation: Explanation, threshold: float = 0.6) -> Tensor:
+def active_scores(explanation: Explanation) -> Tensor:
     "Each concept's highest score in the first image's active patches, (concepts,)."
     scores = explanation.attention[0].flatten(1)  # (concepts, patches)
-    return (scores * (scores.amax(dim=0) > threshold)).amax(dim=1)
+    return (scores * (scores.amax(dim=0) > 0.6)).amax(dim=1)
 
 
 def draw_explanations(rows: Mapping[str, Explanation]) -> Figure:

@@ -155,6 +155,7 @@ def stored_results(home: Path, notebook: str) -> list[Result]:
 
 # %% ../../nbs/papers/05_results.ipynb #1fd3cc21
 _SHARED_OPTIONS = {spec.name for spec in fields(Options)}
+_UNPRINTED_DEFAULTS = ("centre_scores=False", "names_photos=256")
 _SCHEDULE = ("epochs", "batch_size", "learning_rate", "validation")
 
 
@@ -163,7 +164,7 @@ def _printed_options(fit: Mapping[str, Any]) -> list[str]:
     of_teacher = ("clip_model",) if fit["method"] == "labo" else TEACHERS.get(fit["teacher"], Teacher).option_names
     hidden = _SHARED_OPTIONS.difference(_SCHEDULE, of_teacher)
     settings = [f"{name}={value}" for name, value in fit["options"].items() if name not in hidden and value != ""]
-    return [setting for setting in settings if setting not in ("centre_scores=False", "names_photos=256")]
+    return [setting for setting in settings if setting not in _UNPRINTED_DEFAULTS]
 
 
 def _model_line(fits: Mapping[str, Any], name: str) -> str:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['join_names', 'with_article', 'format_size', 'escape_markdown', 'escape_latex', 'latex_table', 'markdown_table',
-           'aligned_lines']
+           'escaped_table', 'aligned_lines']
 
 # %% ../../nbs/utils/02_text.ipynb #ec94de80
 import re
@@ -54,6 +54,12 @@ def markdown_table(header: Sequence[str], rows: Iterable[Iterable[str]], right: 
     rule = "".join("|--:" if column in right else "|:--" for column in range(len(header))) + "|"
     first, *others = (f"| {' | '.join(cells)} |" for cells in (header, *rows))
     return "\n".join([first, rule, *others])
+
+
+def escaped_table(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> str:
+    "A Markdown table of plain text. The first of `rows` is its header."
+    header, *body = ([*map(escape_markdown, cells)] for cells in rows)
+    return markdown_table(header, body, right)
 
 
 def aligned_lines(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:

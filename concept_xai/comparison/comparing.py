@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..backbones.sources import DEFAULT_BACKBONE
@@ -32,7 +31,8 @@ from ..metrics.bootstrap import group_ids
 from ..metrics.concepts import attribute_statistics, attributes_of, over_attributes
 from ..training.evaluation import score_explanations
 from ..training.fingerprint import fit_settings
-from ..training.fitting import fit_plan, merge_options
+from ..training.fitting import fit_teacher, merge_options, train_and_refit, train_once
+from ..training.loop import validate
 from ..training.planning import FitPlan, Networks, find_teacher, load_networks, parse_options, plan_fit
 from ..training.view_choice import parse_view
 from ..training.warnings import describe_supervision, report_plan, report_view
@@ -106,9 +106,7 @@ def trial_values(spec: MethodSpec, options: Options, trials: int) -> list[dict[s
 
 # %% ../../nbs/comparison/03_comparing.ipynb #facbdf53
 def _trial(plan: FitPlan, networks: Networks) -> FitMetrics:
-    model = fit_plan(replace(plan, refit=False), networks)
-    logits = torch.cat([explanation.logits for explanation in explain_samples(model, plan.validation)])
-    return {"validation loss": F.cross_entropy(logits, plan.data.class_indices(plan.validation)).item()}
+    return validate(*train_once(plan, networks, plan.training))
 
 
 def _attribute_figures(plan: FitPlan, concepts: Sequence[str], presence: Tensor) -> dict[str, dict[str, float | None]]:
@@ -127,7 +125,8 @@ def _attribute_figures(plan: FitPlan, concepts: Sequence[str], presence: Tensor)
 def _test(plan: FitPlan, networks: Networks) -> FitMetrics:
     if plan.refit and not plan.options.patience:  # then the validated fit would decide nothing
         plan = replace(plan, training=plan.photos, validation=[], refit=False)
-    model, photos = fit_plan(plan, networks), plan.data.split("test")
+    model, _ = train_and_refit(plan, networks)
+    photos = plan.data.split("test")
     figures: FitMetrics = {}
     presence = []
 
@@ -201,6 +200,7 @@ class _Runner:
     def _fit(self, kind: str, title: str, plan: FitPlan, networks: Networks) -> FitMetrics:
         def compute() -> FitMetrics:
             with seeded(plan.seed), quiet():
+                fit_teacher(plan, networks)
                 figures = _trial(plan, networks) if kind == "trial" else _test(plan, networks)
             if kind == "trial":
                 log.info(f"{title}: loss {figures['validation loss']:.3f} on validation photos.")

@@ -14,6 +14,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import torch
 from matplotlib.figure import Figure
 from torch import nn
 
@@ -191,7 +192,15 @@ class ExperimentContext(Fits):
         return dict(columns)
 
     def accuracy(self, config: FitConfig) -> Columns:
-        return self.metrics(config, "accuracy", "accuracy.majority")
+        "On the test split, at far less cost than an audit. Its control always names the most common class there."
+        photos = self.data.split("test")
+        classes = self.data.class_indices(photos)
+        accuracies = []
+        for seed in self.seeds:
+            predicted = torch.cat([explanation.predictions for explanation, _ in self.read(config, photos, seed)])
+            accuracies.append(100 * (predicted == classes).double().mean().item())
+        majority = 100 * classes.bincount().max().item() / len(classes)
+        return {"accuracy": accuracies, "accuracy.majority": [majority] * len(self.seeds)}
 
     def curve(self, config: FitConfig, name: str, control: str = "") -> Columns:
         "The audit's curve, as `at` and `value`."

@@ -34,7 +34,7 @@ from .design import Study, Vocabulary, normalise_term, read_study, read_vocabula
 from ..utils.figures import GREY, chart, with_literal_text
 from ..utils.files import PathLike
 from ..utils.messages import InputError, check_number, log, suggest
-from ..utils.text import aligned_lines, escape_markdown, join_names, markdown_table
+from ..utils.text import aligned_lines, escaped_table, join_names
 from ..views.charts import plot_heatmap
 from ..views.pages import data_url, render_template
 from ..views.plots import shorten
@@ -199,8 +199,7 @@ class StudyResults:
         return "\n".join([f"{self.basis}.", *readings, "", *aligned_lines(self._grid())])
 
     def _repr_markdown_(self) -> str:
-        header, *body = ([*map(escape_markdown, row)] for row in self._grid())
-        return f"{self.basis}.\n\n{markdown_table(header, body, right=())}"
+        return f"{self.basis}.\n\n{escaped_table(self._grid())}"
 
 # %% ../../nbs/study/03_results.ipynb #e42d7174
 def _answer_files(answers: PathLike | Iterable[PathLike]) -> list[Path]:

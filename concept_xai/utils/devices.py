@@ -128,10 +128,6 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 # %% ../../nbs/utils/07_devices.ipynb #aa9ad986
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
-
-
 def prefetch(work: Callable[[_Item], _Result], items: Iterable[_Item], ahead: int = 0) -> Iterator[_Result]:
     "`map(work, items)`, with threads that work up to `ahead` items ahead of the caller, or one item each."
     threads = min(torch.get_num_threads(), 8)

@@ -3,7 +3,7 @@
     python benchmarks/ablation.py FOLDER [--out benchmarks/ablation.json] [--sample 100]
 
 FOLDER holds CUB_200_2011/, concepts.csv, labels.csv and the click files.
-nbs/methods/05_focused_ablation.ipynb shows the result.
+nbs/methods/09_focused_ablation.ipynb shows the result.
 """
 
 import argparse

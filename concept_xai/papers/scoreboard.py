@@ -119,7 +119,7 @@ _BI_ICE = [
     Item("Figure A-14", "bi_ice/figure_a14", "0.6 shows the parts without the blur"),
     Item("Figure A-15, Figure A-16", "bi_ice/figures_a15_a16", "concepts land on their parts"),
     Item("Figure A-17", "bi_ice/figure_a17", "discovered concepts show recurring patterns"),
-    Item("Figure A-18", "study/02_survey"),
+    Item("Figure A-18", "study/01_design"),
     Item("Figure A-19, Figure A-20, Figure A-21", _STUDY, "people agree most on body parts", lacks=_PEOPLE),
     Item("Figure A-22", _STUDY, "most concepts are distinct", "most pairs below 0.3", lacks=_PEOPLE),
     Item("Section D.1", "bi_ice/section_d1", "tighter clusters than the plain ViT's"),

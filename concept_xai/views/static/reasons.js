@@ -1,4 +1,4 @@
-// What speaks for a class, in the order in which a person would say it. `nbs/core/12_reasons.ipynb` has the same rules.
+// What speaks for a class, in the order in which a person would say it. `nbs/core/05_reasons.ipynb` has the same rules.
 import {el, named, percent, range, ranked, sum} from "./dom.js";
 
 export function label(prediction, concept) {

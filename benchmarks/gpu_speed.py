@@ -72,7 +72,7 @@ def ours(
     timed = type("Timed", (plan.method_class,), {"on_epoch_end": lambda *_: ends.append(clock())})
     encoder = Encoder(backbone)
     networks = Networks(encoder, plan.teacher(encoder).fit(plan.data, plan.photos), None)
-    train_once(replace(plan, method_class=timed), networks, plan.training)
+    train_once(replace(plan, method_class=timed), networks)
     return summary(start, ends, len(data.samples))
 
 

@@ -141,7 +141,7 @@ class Encoder:
             yield EncodedPhotos([s.path for s in batch], [self.view.geometry(s.size) for s in batch], source(batch))
 
     def stream(self, photos: Sequence[Photo], faults: list[str] | None = None) -> Iterator[EncodedPhotos]:
-        "Any photos, likewise. Given a list for `faults`, it names the unreadable ones there and goes on."
+        "Encode `photos` a batch at a time. If `faults` is a list, unreadable photos are named there and skipped."
         inference = self.inference
         are_files = all(isinstance(photo, str | os.PathLike) for photo in photos)
         # The network reads four photos in about the time that it takes to compute its key in the cache.

@@ -106,7 +106,7 @@ def trial_values(spec: MethodSpec, options: Options, trials: int) -> list[dict[s
 
 # %% ../../nbs/comparison/03_comparing.ipynb #facbdf53
 def _trial(plan: FitPlan, networks: Networks) -> FitMetrics:
-    return validate(*train_once(plan, networks, plan.training))
+    return validate(*train_once(plan, networks))
 
 
 def _attribute_figures(plan: FitPlan, concepts: Sequence[str], presence: Tensor) -> dict[str, dict[str, float | None]]:

@@ -51,7 +51,7 @@ def free_weights(weights: Tensor, off: Tensor, gradient: Tensor) -> Tensor:
     return (used & ~off) | (open_to & (ranks < (used & off).sum(dim=1, keepdim=True)))
 
 
-def _without(head: LinearHead, off: Tensor, inputs: Tensor, rest: Tensor, targets: Tensor) -> LinearHead:
+def _refit_scalars(head: LinearHead, off: Tensor, inputs: Tensor, rest: Tensor, targets: Tensor) -> LinearHead:
     "The refitted head of a model that takes a number for each concept. It starts with those `off` at their mean."
     start = LinearHead(head.weight * ~off, head.bias + head.weight @ (inputs.mean(dim=0) * off))
     errors = (inputs @ start.weight.T + start.bias + rest).softmax(dim=1) * targets.sum(dim=1, keepdim=True) - targets
@@ -82,7 +82,7 @@ def switched_off_mask(vocabulary: Sequence[Concept], concepts: str | Iterable[st
 
 
 def training_photos_of(data: Dataset, classes: Sequence[str]) -> list[Sample]:
-    "They must show exactly a model's `classes`."
+    "The training photos of `data`. Raises `InputError` unless they cover exactly the model's `classes`."
     check_data(data)
     photos = data.split("train")
     if odd := sorted({photo.class_name for photo in photos} ^ set(classes)):
@@ -104,7 +104,7 @@ def head_without(off: Tensor, explanations: Iterable[Explanation], train_data: T
     if has_vector_concepts(explanation):
         head = refit_head(head, torch.ones_like(head.weight, dtype=torch.bool), inputs, rest, targets)
     else:
-        head = _without(head, off, inputs, rest, targets)
+        head = _refit_scalars(head, off, inputs, rest, targets)
     new_logits = inputs @ head.weight.T + head.bias + rest
     before, after = ((logits.argmax(dim=1) == classes).float().mean() for logits in (old_logits, new_logits))
     log.info(f"{int(off.sum())} of {len(off)} concepts are off. Training accuracy was {before:.1%} and is {after:.1%}.")

@@ -56,7 +56,7 @@ class Teacher:
         return set()
 
     def networks(self) -> list[Encoder | DenseClip]:
-        "Those with which it reads photos."
+        "The pretrained networks that the teacher runs on photos."
         return []
 
     def fit(self, data: Dataset, samples: Sequence[Sample]) -> Self:

@@ -23,7 +23,7 @@ from ..core.explanation import has_vector_concepts
 from ..core.familiarity import FamiliarPhotos
 from ..core.interventions import typical_values
 from ..core.model import Model, Provenance, eval_mode, explain_batches
-from ..data.dataset import Dataset, Sample, check_data
+from ..data.dataset import Dataset, check_data
 from ..methods.registry import MethodClass
 from ..metrics.bootstrap import group_ids
 from ..teachers.names import spread_over_classes
@@ -38,9 +38,11 @@ from ..utils.messages import InputError, batches, evenly_spaced, is_main_process
 
 # %% ../../nbs/training/08_fitting.ipynb #9a11bd92
 def train_once(
-    plan: FitPlan, networks: Networks, photos: list[Sample], stop: int = 0
+    plan: FitPlan, networks: Networks, *, refit: bool = False, stop: int = 0
 ) -> tuple[Model[Any], TrainingData]:
-    "A new model, trained on `photos` and validated on the plan's others, and its training data."
+    "A new model and its training data. A `refit` also trains on the validation photos, and validates on none."
+    photos = plan.photos if refit else plan.training
+    validation = [] if refit else plan.validation
     backbone, all_photos = networks.encoder.backbone, plan.training + plan.validation
     if plan.finetune:
         backbone = copy.deepcopy(backbone)
@@ -48,8 +50,6 @@ def train_once(
     else:
         features = networks.encoder.source(all_photos)
     data = replace(plan.data, samples=tuple(all_photos))  # not even the names of test photos
-    is_refit = len(photos) == len(all_photos)
-    validation = [] if is_refit else plan.validation
     clip = networks.clip if plan.requirements.clip else None
     train_data = TrainingData(data, photos, validation, features, networks.teacher, plan.options.balance, clip)
 
@@ -94,7 +94,7 @@ def train_and_refit(plan: FitPlan, networks: Networks) -> tuple[Model[Any], Trai
     if teacher.name and plan.method_class.needs_places:
         teacher.places(plan.photos[:1])  # with CLIP by far the longest step, so its estimate should come first
 
-    model, train_data = train_once(plan, networks, plan.training)
+    model, train_data = train_once(plan, networks)
     history = model.provenance.history
     stop = best_epoch(history, plan.options.patience, plan.options.watch) if history else 0
     if plan.validation:
@@ -104,7 +104,7 @@ def train_and_refit(plan: FitPlan, networks: Networks) -> tuple[Model[Any], Trai
     if plan.refit:
         log.info(f"Training again on all {len(plan.photos)} training photos.")
         del model, train_data  # a fine-tuned backbone and its views may fill much of a GPU
-        model, train_data = train_once(plan, networks, plan.photos, stop)
+        model, train_data = train_once(plan, networks, refit=True, stop=stop)
         model.provenance.history = history
     return model, train_data
 
@@ -126,7 +126,7 @@ def fit_plan(plan: FitPlan, networks: Networks) -> Model[Any]:
 def merge_options(
     options: Mapping[str, object] | None, subject: str | None, epochs: int | None, balance: bool
 ) -> dict[str, object]:
-    "`options`, with those three that have an argument of their own."
+    "`options`, with `subject`, `epochs` and `balance` added where the caller set them."
     short = {"subject": subject, "epochs": epochs, "balance": balance or None}
     return dict(options or {}) | {name: value for name, value in short.items() if value is not None}
 

@@ -296,3 +296,18 @@ def test_openai_gets_its_own_name_for_the_token_limit(monkeypatch):
     with MockServer(echo) as server:
         answers(server, REQUESTS[:1], max_tokens=99)
     assert server.received[0]["max_completion_tokens"] == 99 and "max_tokens" not in server.received[0]
+
+
+def test_a_model_that_refuses_a_temperature_is_asked_without_one():
+    refusal = {"error": {"message": "Unsupported value: 'temperature' does not support 0 with this model."}}
+
+    def script(request):
+        return MockResponse(json.dumps(refusal), 400) if "temperature" in server.received[-1] else echo(request)
+
+    with MockServer(script) as server:
+        assert answers(server, concurrency=1) == answers(server) == [request.prompt for request in REQUESTS]
+    assert ["temperature" in body for body in server.received] == [True] + [False] * len(REQUESTS)
+
+    with MockServer(lambda _: MockResponse(json.dumps(refusal), 400)) as server, pytest.raises(cx.InputError):
+        answers(server, concurrency=1)
+    assert len(server.received) == 2

@@ -142,8 +142,7 @@ def _redact_key(text: str, key: str) -> str:
 
 # %% ../../nbs/language/01_chat.ipynb #b040e78c
 _FIXES = {
-    400: "It must take structured output and, to judge, pictures. Some models need --temperature 1, "
-    "and not all take every --reasoning-effort.",
+    400: "It must take structured output and, to judge, pictures. Not all models take every --reasoning-effort.",
     401: "Check the key, and name its environment variable with --key-variable.",
     403: "Check that the key may use this model.",
     404: "Check the model's name, and the endpoint, which mostly ends in /v1.",
@@ -246,15 +245,21 @@ def _connect(chat: Chat) -> "OpenAI":
     )
 
 
-def _send(chat: Chat, client: "OpenAI", request: Request) -> Reply:
+def _send(chat: Chat, client: "OpenAI", request: Request, refuses_temperature: threading.Event) -> Reply:
     import openai
 
     renamed = is_openai(chat.endpoint) or ".azure.com" in chat.endpoint  # others do not all know the new name
     body = _body(chat, request)
     body["max_completion_tokens" if renamed else "max_tokens"] = chat.max_tokens
+    if refuses_temperature.is_set():
+        del body["temperature"]
     try:
         text = client.chat.completions.with_raw_response.create(**body).text
     except openai.OpenAIError as error:
+        is_invalid = isinstance(error, openai.BadRequestError | openai.UnprocessableEntityError)
+        if is_invalid and "temperature" in body and "temperature" in str(error).lower():
+            refuses_temperature.set()
+            return _send(chat, client, request, refuses_temperature)
         if getattr(error, "code", None) in ("content_filter", "content_policy_violation"):
             return Reply(fault="refused")
         raise InputError(_error_message(error, chat.endpoint, client.api_key)) from None  # the cause may quote the key
@@ -264,13 +269,14 @@ def _send(chat: Chat, client: "OpenAI", request: Request) -> Reply:
 def _send_all(chat: Chat, requests: Mapping[Path, Request], task: str) -> dict[Path, Reply]:
     "The replies to `requests`, both by their path in the cache."
     stop = threading.Event()
+    refuses_temperature = threading.Event()
     replies: dict[Path, Reply] = {}
 
     def send_and_keep(path: Path) -> None:
         if stop.is_set():
             return
         try:
-            replies[path] = reply = _send(chat, client, requests[path])
+            replies[path] = reply = _send(chat, client, requests[path], refuses_temperature)
             if not reply.fault:
                 write_text(path, json.dumps({"answer": reply.answer, "model": reply.model}))
         except BaseException:
@@ -290,6 +296,8 @@ def _send_all(chat: Chat, requests: Mapping[Path, Request], task: str) -> dict[P
             stop.set()
             pool.close()
             pool.join()
+    if refuses_temperature.is_set():
+        log.info(f"{chat.model} refused the temperature {chat.temperature:g}, so it answered at its own.")
     return replies
 
 

@@ -16,7 +16,8 @@ from PIL import Image
 from scipy.io import loadmat, savemat
 
 import concept_xai as cx
-from concept_xai.data.tables import english_name
+from concept_xai.data.tables import english_name, write_table
+from concept_xai.datasets.releases import write_lines
 
 SHARED = Path(__file__).parents[2] / "shared/data"
 
@@ -294,3 +295,57 @@ def test_the_real_samples():
         cx.load_data("cub50", concepts=folder / "concepts.csv") for folder in (Path("cub50"), SHARED / "cub50")
     )
     assert set(ours.concepts) == {replace(c, name=english_name(c.name)) for c in given.concepts}
+
+
+def write_attributes(shares):
+    """Give the mock CUB these attributes, each with its percentage for the three species."""
+    write_lines(Path("cub/attributes.txt"), enumerate(shares, 1))
+    write_lines(
+        Path("cub/CUB_200_2011/attributes/class_attribute_labels_continuous.txt"), zip(*shares.values(), strict=True)
+    )
+    Path("cub/CUB_200_2011/attributes/image_attribute_labels.txt").unlink()
+
+
+def test_cubs_class_table_gives_concepts_in_the_papers_form_without_a_model(command):
+    write_attributes(
+        {
+            "has_breast_color::buff": (90, 60, 10),
+            "has_breast_color::red": (5, 70, 40),
+            "has_breast_pattern::solid": (30, 80, 90),
+            "has_breast_pattern::spotted": (40, 10, 0),
+            "has_tail_shape::forked_tail": (50, 49, 99),
+            "has_crown_color::blue": (0, 0, 0),
+        }
+    )
+    assert command("concepts", "cub", "--recipe", "attributes", "--out", "made.csv")[0] == 0
+    data = cx.load_data("cub", concepts="made.csv")
+    first, second, third = data.classes
+    assert {(c.name, c.part, c.classes) for c in data.concepts} == {
+        ("spotted tan chest", "chest", (first,)),
+        ("solid red chest", "chest", (second,)),
+        ("forked tail", "tail", (first, third)),
+    }
+    assert "model-labelled" not in Path("made.csv.source.json").read_text()
+    for place, out, words in (("cub", "made.csv", "--overwrite"), ("cars", "other.csv", "no copy of CUB")):
+        status, _, error = command("concepts", place, "--recipe", "attributes", "--out", out)
+        assert status == 2 and words in error
+
+
+def test_the_papers_parts_are_scored_on_cubs_points_and_the_rest_are_counted():
+    parts = {"head": {"crown", "forehead"}, "Chest": {"breast"}, "neck": {"nape", "throat"}, "feet": {"leg"}}
+    parts |= {"feathers": {"back", "belly", "breast", "wing"}, "comb": set(), "": set()}
+    species = cx.load_data("cub").classes
+    write_table(Path("parts.csv"), ["class", "concept", "part"], [(species[0], f"red {p}", p) for p in parts])
+    data = cx.load_data("cub", concepts="parts.csv")
+    marks = data.samples[0].annotations
+    for part, own in parts.items():
+        assert {m.point for m in marks if m.part == part} == {m.point for m in marks if m.part in own}
+
+    model = cx.fit(data, "cbm", backbone="tiny-birds", epochs=1, options={"validation": 0})
+    for audited in (data, cx.load_data("cub")):
+        audit = cx.audit(model, audited, sample=0, training_sample=0)
+        assert audit.record()["unmarked"] == {"red comb": "comb", "red": None}
+        assert sum("pointing" in row for row in audit.concepts.values()) == 5
+        assert "mark for them: 2 (on comb, no part)" in {item.topic: item.text for item in audit.verdict}["maps"]
+    comparison = cx.compare(data, "cbm", backbone="tiny-birds", epochs=1, seeds=1, trials=1)
+    assert "mark for them: 2 (on comb, no part)" in repr(comparison)

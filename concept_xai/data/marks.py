@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['mark_map', 'in_view', 'part_maps', 'marks_in_view', 'region_mask', 'region_centre', 'part_points', 'cells_at',
-           'part_patches', 'object_mask', 'marked_places', 'with_findings', 'finding_parts', 'finding_patches']
+           'part_patches', 'object_mask', 'with_part_synonyms', 'marked_places', 'with_findings', 'finding_parts',
+           'finding_patches']
 
 # %% ../../nbs/data/04_marks.ipynb #5ca74fc6
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from torch import Tensor
 from .dataset import Box, Dataset, Mark, Sample, parts_of
 from .geometry import Cells, Geometry, View, grid_shape
 from .shapes import read_mask
+from .tables import normalise_name
 from ..utils.messages import InputError, evenly_spaced
 
 # %% ../../nbs/data/04_marks.ipynb #0dae98f0
@@ -122,6 +124,37 @@ def object_mask(sample: Sample, view: View, size: int, square: int) -> Tensor:
     parts = region_mask(regions, frame, size)
     rows, columns = ((hit.cumsum(0) > 0) & (hit.flip(0).cumsum(0) > 0).flip(0) for hit in (parts.any(1), parts.any(0)))
     return rows[:, None] & columns
+
+# %% ../../nbs/data/04_marks.ipynb #beae604f
+_CUB_POINTS = {
+    "head": ("crown", "forehead"),
+    "neck": ("nape", "throat"),
+    "chest": ("breast",),
+    "feather": ("back", "belly", "breast", "wing"),
+    "bill": ("beak",),
+    "feet": ("leg",),
+    "foot": ("leg",),
+}
+
+
+def with_part_synonyms(data: Dataset) -> Dataset:
+    "`data` with its own points also under the concepts' names for them, in any letter case or in the plural."
+    annotated = {mark.part for sample in data.samples for mark in sample.annotations}
+    synonyms = []  # each is a part of the concepts, and one of the data set's that belongs to it
+    for part in parts_of(data):
+        if part not in annotated:
+            singular = normalise_name(part).removesuffix("s")
+            synonyms += [(part, name) for name in _CUB_POINTS.get(singular, [singular]) if name in annotated]
+    if not synonyms:
+        return data
+
+    def renamed(sample: Sample) -> Sample:
+        added = (
+            replace(mark, part=part) for part, name in synonyms for mark in sample.annotations if mark.part == name
+        )
+        return replace(sample, annotations=(*sample.annotations, *added))
+
+    return replace(data, samples=tuple(map(renamed, data.samples)))
 
 # %% ../../nbs/data/04_marks.ipynb #beac2d22
 def marked_places(marks: Sequence[Mark]) -> list[Box]:

@@ -15,6 +15,7 @@ from ..data.dataset import Concept, Dataset, Sample
 from ..data.images import inspect_photos
 from ..data.labels import with_labels
 from ..data.layouts import read_folder, read_list
+from ..data.marks import with_part_synonyms
 from ..data.splits import complete_splits, warn_of_duplicates
 from ..data.supervision import read_clicks, read_regions, with_concepts
 from ..data.tables import check_table_size, english_name, normalise_name, read_text, table_header
@@ -146,7 +147,7 @@ def read_data(
     data = _inspected(data, skip_unreadable)
     if labels:
         data = with_labels(data, labels, keep_concepts=bool(concepts or stored))
-    data = _with_marks(data, clicks, regions)
+    data = with_part_synonyms(_with_marks(data, clicks, regions))
     readable = [replace(sample, path=sample.path.absolute()) for sample in data.samples if sample.digest]
     _, task = split_task(path)
     bundled = bool(data.concepts) and not task and not any(tables)

@@ -61,6 +61,7 @@ class Audit(AuditResults):
         return record | {
             "metrics": {name: metric.record() for name, metric in self.metrics.items()},
             "skipped": dict(self.skipped),
+            "unmarked": dict(self.unmarked),
             "curves": {
                 name: [{"at": json_number(step), **metric.record()} for step, metric in curve.items()]
                 for name, curve in self.curves.items()
@@ -193,6 +194,7 @@ def audit(
         left_out=eval_set.left_out,
         judge=eval_set.label_source,
         judgement=judgement,
+        unmarked=eval_set.unmarked,
         metrics=metrics,
         skipped=skipped,
         curves=measured.curves(),

@@ -19,7 +19,7 @@ from ..core.model import Provenance
 from ..data.dataset import Concept, Dataset, Mark, Sample
 from ..data.geometry import Geometry, View
 from ..data.images import Photo
-from ..data.marks import marks_in_view, with_findings
+from ..data.marks import marks_in_view, with_findings, with_part_synonyms
 from ..data.splits import draw_test_photos, find_duplicates
 from ..data.tables import english_name, normalise_name
 from ..metrics.bootstrap import group_ids
@@ -186,6 +186,13 @@ class EvalSet:
         "(photos,)"
         return torch.tensor([bool(marks) for marks in self.marks])
 
+    @property
+    def unmarked(self) -> dict[str, str | None]:
+        "The named concepts with a map that no figure of localisation can score, each with its part."
+        marked = {part for marks in self.marks for part in marks}
+        mapped = (c for c, has_map in zip(self.data.concepts, self.example.has_map, strict=True) if has_map)
+        return {c.name: c.part for c in mapped if c.part not in marked and not c.discovered}
+
     def square_note(self, square: int, note: str = "") -> str:
         "A figure's `note`, which goes on to say so if squares stood in for regions."
         if square and any(all(mark.point for mark in marks) for parts in self.marks for marks in parts.values()):
@@ -250,7 +257,7 @@ def make_eval_set(model: Explainer, data: Dataset) -> EvalSet:
     _warn_of_unknown_training(model, data)
     data = _without_unknown_classes(data, example.classes)
     data = align_to_model(model, example, data)
-    data = with_findings(data, data.samples)
+    data = with_findings(with_part_synonyms(data), data.samples)
     return EvalSet(example, data, *choose_photos(model, data))
 
 # %% ../../nbs/auditing/01_eval_set.ipynb #3a26a929

@@ -23,7 +23,13 @@ from ..data.geometry import Geometry
 from ..data.marks import cells_at, object_mask, part_patches, part_points, region_mask
 from ..metrics import maps
 from ..metrics.bootstrap import MODEL, macro_average, ratio
-from ..metrics.pointing import pointing_hits, swap_axis, swap_permutation, with_control_peaks
+from concept_xai.metrics.pointing import (
+    describe_unmarked,
+    pointing_hits,
+    swap_axis,
+    swap_permutation,
+    with_control_peaks,
+)
 from ..utils.messages import progress
 
 # %% ../../nbs/auditing/11_map_checks.ipynb #4827512a
@@ -156,8 +162,7 @@ def _masks(audit: AuditContext) -> Iterator[Measure]:
     return measure_masks(audit, *audit.chosen_pairs())
 
 # %% ../../nbs/auditing/11_map_checks.ipynb #e001c51d
-@_masks.verdict("maps", "Do the maps point at the right part?")
-def _maps_verdict(results: AuditResults) -> Answer:
+def _pointing_answer(results: AuditResults) -> Answer:
     flat, central, pointing = map(results.reliable.get, ("flat_maps", "central_peaks", "pointing"))
     if flat and flat.value > 50:
         return "no", f"The maps show nothing: {flat.value:.0f}% of those of its top concepts are flat."
@@ -181,6 +186,14 @@ def _maps_verdict(results: AuditResults) -> Answer:
     if shown and shown.value < 50:
         return "partly", f"{text} But they leave out most places of a finding."
     return graded(yes=pointing.value >= 75), text
+
+
+@_masks.verdict("maps", "Do the maps point at the right part?")
+def _maps_verdict(results: AuditResults) -> Answer:
+    trust, text = _pointing_answer(results)
+    if "pointing" not in results.metrics:
+        return trust, text
+    return trust, f"{text} {describe_unmarked(results.unmarked.values())}"
 
 # %% ../../nbs/auditing/11_map_checks.ipynb #e09c88f5
 @MAP_CHECKS.check(

@@ -9,7 +9,7 @@ __all__ = ['MIN_PHOTOS', 'Metrics', 'MetricTable', 'Trust', 'Answer', 'Measure',
 # %% ../../nbs/auditing/05_results.ipynb #36351a8f
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -184,6 +184,7 @@ class AuditResults:
     left_out: int  # test photos that taught the model
     judge: str
     judgement: Judgement | None = None  # of a model that was asked
+    unmarked: Mapping[str, str | None] = field(default_factory=dict)  # the concepts without marks, and their parts
     metrics: Metrics
     skipped: Mapping[str, str]  # with what each needs
     curves: Mapping[str, Mapping[float, Metric]]

@@ -288,7 +288,9 @@ def compare(
             log.info(f"{spec.label} cannot run: {rows[-1].needs}")
     if not any(row.fits for row in rows):
         raise InputError(f"No method could run. For {rows[0].method}: {rows[0].needs}")
-    comparison = Comparison(rows, len(tested), group_ids(tested).tolist())
+    marked = {mark.part for photo in tested for mark in photo.marks or photo.annotations}
+    unmarked = [concept.part for concept in data.concepts if concept.part not in marked]
+    comparison = Comparison(rows, len(tested), group_ids(tested).tolist(), unmarked)
     if folder:
         comparison.save(folder)
         reused = f" {cache.reused} fits were already there." if cache.reused else ""

@@ -21,6 +21,7 @@ from torch import Tensor
 
 from ..data.tables import to_csv
 from ..metrics.bootstrap import PairedDifference, paired_tests
+from ..metrics.pointing import describe_unmarked
 from ..utils.figures import BLUE, GREY, ORANGE, with_literal_text
 from ..utils.files import atomic_write, write_text
 from ..utils.messages import batches
@@ -215,6 +216,7 @@ class Comparison:
     rows: Sequence[ComparisonRow]
     photos: int  # in the test split
     groups: Sequence[int] = ()  # the number of each photo's group
+    unmarked: Sequence[str | None] = ()  # the part of each concept that has no mark on the test photos
 
     def records(self) -> list[_Record]:
         "One plain dictionary for each method, with the CSV's columns."
@@ -289,6 +291,8 @@ class Comparison:
 
     def _notes(self) -> list[str]:
         notes = [_legend(self.photos, self._fitted)]
+        if _has_pointing(self._fitted):
+            notes[0] += f" {describe_unmarked(self.unmarked)}"
         for method, tests in self._paired.items():
             differences = ", ".join(_describe_test(name, test) for name, test in tests.items())
             notes.append(f"{method} against {self._fitted[0].method}, photo by photo: {differences}.")

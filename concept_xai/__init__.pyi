@@ -17,6 +17,7 @@ from .language.judging import Judge as Judge
 from .methods.registry import register as register
 from .study.results import analyse_study as analyse_study
 from .study.design import make_study as make_study
+from .teachers.detections import write_detections as write_detections
 from .training.fitting import fit as fit
 from .training.runs import load as load
 from .utils.messages import InputError as InputError

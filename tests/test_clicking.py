@@ -307,3 +307,21 @@ def test_parts_that_were_not_asked_for_are_asked_later(small):
     answer(session), answer(session)
     later = session_for(small).queue
     assert later.open_parts(first) == [part for part in later.parts if part != "tail"]
+
+
+def test_test_photos_can_be_marked_for_an_audit(bird_folder, command):
+    data = cx.load_data("images", concepts="concepts.csv")
+    session = ClickSession(data, "judging.csv", 2, "tiny-birds", "cpu", split="test")
+    while not (reply := answer(session))["done"]:
+        assert reply["name"].startswith("test/") and not reply["teaches"]
+    marked = cx.load_data("images", concepts="concepts.csv", clicks="judging.csv")
+    assert [sample.split for sample in marked.samples if sample.marks] == ["test", "test"]
+    assert ClickSession(data, "judging.csv", 2, split="test").reply({"do": "show"})["done"]
+
+    for arguments, words in (
+        (["images", "--split", "val"], "Choose train"),
+        (["images", "--split", "test", "--propose"], "must not start from a model's points"),
+        (["images/train", "--split", "test"], "names no test photos"),
+    ):
+        status, _, error = command("click", *arguments, "--concepts", "concepts.csv", "--out", "new.csv")
+        assert status == 2 and words in error

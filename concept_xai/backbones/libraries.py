@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['StateDict', 'HUB_PREFIX', 'download_errors', 'hub_file', 'timm_view', 'fetch_timm', 'rebuild_timm',
            'fetch_transformers', 'fetch_transformers_clip', 'checkpoint_weights', 'rebuild_transformers',
-           'embed_sentences', 'fetch_clip', 'tower_blueprint', 'ImageEmbedder', 'fetch_open_clip', 'rebuild_open_clip']
+           'fetch_detector', 'embed_sentences', 'fetch_clip', 'tower_blueprint', 'ImageEmbedder', 'fetch_open_clip',
+           'rebuild_open_clip']
 
 # %% ../../nbs/backbones/04_libraries.ipynb #ff29ae41
 import json
 import logging
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -212,6 +213,14 @@ def rebuild_transformers(blueprint: dict[str, Any], weights: StateDict) -> nn.Mo
     return network
 
 # %% ../../nbs/backbones/04_libraries.ipynb #e9ef6d0b
+def fetch_detector(name: str, device: torch.device) -> Callable[..., list[dict[str, Any]]]:
+    "The pipeline that finds the boxes of some texts in a photo."
+    with download_errors(name, "give --detector a folder that holds the model"), _transformers() as library:
+        task = "zero-shot-object-detection"
+        detector: Callable[..., Any] = library.pipeline(task, name, device=device, trust_remote_code=False)
+    return detector
+
+
 def embed_sentences(name: str, texts: Sequence[str]) -> Tensor:
     "Unit vectors for `texts`, (texts, width)."
     with download_errors(name, "give --set sentence_model=FOLDER"), _transformers() as library:

@@ -97,7 +97,8 @@ def _training_flags(add: _Flags) -> None:
     add = add.group("training", "training")
     add("--teacher T", "names, clip, clicks or annotations (default: what the tables allow)")
     add(*_SUBJECT)
-    add("--backbone B", "a timm, Hugging Face or open_clip name, or a folder (default: facebook/dinov2-small)")
+    usual_backbone = "facebook/dinov2-small; for a fit of lcbm with clip or a preset, resnet50.tv_in1k"
+    add("--backbone B", f"a timm, Hugging Face or open_clip name, or a folder (default: {usual_backbone})")
     add("--finetune", "train the backbone too")
     add("--image-size N", "the side of the model's view (default: the backbone's own)", int)
     add("--view V", _VIEW)
@@ -134,7 +135,7 @@ def _add_preparing_commands(command: Callable[..., _Flags]) -> None:
     add("--skip-unanswered", "go on without replies that are refused, cut off or malformed")
     add(*_OVERWRITE_EARLIER)
     add = add.group("recipe", "what to ask")
-    add("--recipe R", "parts, categories, shared or classes (default: parts)")
+    add("--recipe R", "parts, categories, shared or classes (default: parts); for CUB, attributes needs no model")
     add(*_SUBJECT)
     add("--parts A,B", "such as beak,wing,tail (default: the model proposes them)")
     add("--categories A,B", "for that recipe, such as mammal,bird,fish (default: the same)")
@@ -146,7 +147,8 @@ def _add_preparing_commands(command: Callable[..., _Flags]) -> None:
     add("--port N", "on this machine's loopback address (default: a free one)", int, default=0)
     add("--no-browser", "only print the address")
     add = add.group("settings", "what to ask")
-    add("--photos N", "training photos to click (default: 20)", int)
+    add("--photos N", "photos to click (default: 20)", int)
+    add("--split S", "train, to teach a model, or test, to audit one (default: train)")
     add("--parts A,B", "ask for these parts only; fit finds the others from their names")
     add("--propose", "start from the names teacher's points, which takes a few minutes")
     add("--doubtful N", "propose, and ask for the N parts that the teacher is least sure of", int)
@@ -155,6 +157,13 @@ def _add_preparing_commands(command: Callable[..., _Flags]) -> None:
     add("--backbone B", "with which to propose, and to check the teacher (default: that of fit)")
     add("--view V", f"as for fit: {_VIEW}")
     _device_flags(add)
+
+    add = command("detect", commands.run_detect, "box the concepts on the training photos, for vlg-cbm")
+    _data_flags(add, marks=False)
+    add = add.group("settings")
+    add("--out DIR", "the folder to write or continue (default: detections)")
+    add("--detector NAME", "a zero-shot detector of transformers (default: IDEA-Research/grounding-dino-base)")
+    add("--device D", "such as cpu or cuda:0 (default: the best there is)")
 
 # %% ../../nbs/cli/04_parser.ipynb #7e236258
 def _add_fitting_commands(command: Callable[..., _Flags]) -> None:

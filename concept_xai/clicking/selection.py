@@ -66,7 +66,7 @@ def _split_as_for_fit(store: ClickStore) -> Dataset:
         marked = {sample.name for sample in data.samples if sample.marks or sample.name in clicked}
         data = replace(data, samples=tuple(with_test_split(data.samples, marked)))
     if aside := [sample.name for sample in data.split("val", "test") if sample.name in clicked]:
-        log.warning(f"Clicks on validation or test photos are kept, but not shown: {join_names(aside)}.")
+        log.warning(f"Clicks on the photos of another split are kept, but not shown: {join_names(aside)}.")
     if gone := sorted(clicked - {sample.name for sample in data.samples}):
         fix = f"Before you fit, put them back or delete their rows in {store.path.name}"
         log.warning(f"Clicked photos are no longer in the data: {join_names(gone)}. {fix}.")

@@ -179,8 +179,17 @@ def _sees_whole_photos(data: Dataset, view: str) -> bool:
     return needs_whole_view(with_findings(data, photos), photos) if whole is None else whole
 
 
+def _for_evaluation(data: Dataset) -> Dataset:
+    "`data` with its test photos in the place of the training photos, which are those that a queue asks about."
+    if data.auto_test_split:
+        cause = "The data names no test photos, and those that are drawn would change with the marks."
+        raise InputError(f"{cause} Put them into a folder test/ beside train/, or give a list with a split column.")
+    samples = (replace(sample, split="train" if sample.split == "test" else "val") for sample in data.samples)
+    return replace(data, samples=tuple(samples))
+
+
 class ClickSession:
-    """Answers the requests of a panel about `photos` training photos of `data`, and keeps the clicks in `out`.
+    """Answers the requests of a panel about so many `photos` of `data`, and keeps the clicks in `out`.
 
     The other arguments are those of `click`.
     """
@@ -193,6 +202,7 @@ class ClickSession:
         backbone: PathLike | nn.Module = DEFAULT_BACKBONE,
         device: str | torch.device | None = None,
         *,
+        split: str = "train",
         view: str = "auto",
         parts: str | Sequence[str] = (),
         propose: bool = False,
@@ -201,7 +211,14 @@ class ClickSession:
         options: Mapping[str, object] | None = None,
     ) -> None:
         check_data(data)
+        if split not in ("train", "test"):
+            raise InputError(f"The split is {split!r}. Choose train, to teach a model, or test, to audit one.")
+        self.teaches = split == "train"
+        if not self.teaches and (propose or doubtful):
+            raise InputError("Marks that judge a model must not start from a model's points. Leave out the proposals.")
         whole = _sees_whole_photos(data, view)
+        if not self.teaches:
+            data = _for_evaluation(data)
         path = Path(out).expanduser().absolute()
         settings = Options.parse({"subject": subject, **(options or {})})
         if isinstance(parts, str):
@@ -232,7 +249,8 @@ class ClickSession:
                 if request.get("do") == "guess":
                     return self._predictions()
                 picture, notice = self._picture(request.get("shown"))
-                return _state_message(self.state) | picture | {"notice": f"{warning} {notice}".strip()}
+                remarks = {"notice": f"{warning} {notice}".strip(), "teaches": self.teaches}
+                return _state_message(self.state) | picture | remarks
         except (InputError, OSError) as error:
             return {"error": str(error)}
 

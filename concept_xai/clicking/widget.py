@@ -67,6 +67,7 @@ def click(
     photos: int = 20,
     backbone: PathLike | nn.Module = DEFAULT_BACKBONE,
     device: str | torch.device | None = None,
+    split: str = "train",
     view: str = "auto",
     parts: str | Sequence[str] = (),
     propose: bool = False,
@@ -79,7 +80,8 @@ def click(
     Every click goes into `out` at once, and an existing table is continued. The `backbone` and the `view` are those
     that `fit` will get. It asks for all parts, for the given `parts`, or for the `doubtful` number of them that the
     names teacher is least sure of. With that or with `propose`, each question starts from the teacher's point.
-    `subject` and `options` are as for `fit`.
+    `subject` and `options` are as for `fit`. With `split="test"` it asks about test photos, whose marks serve `audit`.
     """
     asking: dict[str, Any] = {"parts": parts, "propose": propose, "doubtful": doubtful, "subject": subject}
-    return ClickTool(ClickSession(data, out, photos, backbone, device, view=view, options=options, **asking))
+    session = ClickSession(data, out, photos, backbone, device, split=split, view=view, options=options, **asking)
+    return ClickTool(session)

@@ -134,12 +134,12 @@ async function predictionsView({doubted, typical, among}, parts, more) {
 }
 const TEACHING = "Teaching. The first time, the backbone reads up to 200 photos, which can take a minute.";
 
-function ending({progress, out, unseen, spare}, actions) {
+function ending({progress, out, unseen, spare, teaches}, actions) {
   const lacking = `Never marked inside the bright square: ${unseen.join(", ")}. Mark each, or leave it to its name.`;
   return [
     el("h2", {}, `All ${counted(progress.length, "photo")} done`), el("p", {}, "The clicks are in ", named(out), "."),
-    unseen.length > 0 && el("p.alert", {}, lacking),
-    el("div.tools", {}, spare && el("button", {onclick: actions.guess}, "Check the teacher"),
+    teaches && unseen.length > 0 && el("p.alert", {}, lacking),
+    el("div.tools", {}, spare && teaches && el("button", {onclick: actions.guess}, "Check the teacher"),
       spare && el("button", {onclick: actions.more}, "Click 5 more"),
       actions.finish && el("button.main", {onclick: actions.finish}, "Finish"))];
 }
@@ -214,7 +214,7 @@ export function clickPanel(root, send, {eager = false, finish, keys = root, wait
     if (finished) reveal(end);
     else if (before) reveal(stage, tools, status);
     warn(state.notice);
-    if (finished && eager && state.spare) guess();
+    if (finished && eager && state.spare && state.teaches) guess();
   }
   keys.addEventListener("keydown", event => {
     if (event.key === "Escape") pointer?.drop();

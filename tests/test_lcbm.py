@@ -1,7 +1,9 @@
 """LCBM against autograd, pytorch-grad-cam, scipy and the paper's equations worked by hand."""
 
 import math
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -25,6 +27,7 @@ from concept_xai.methods.lcbm import LCBM, LCBMOptions
 from concept_xai.methods.prototypes import keep_top_k, locality_loss
 from concept_xai.teachers.tiny_clip import tiny_clip
 from concept_xai.training.evaluation import evaluate
+from concept_xai.training.planning import plan_fit
 
 
 class PaperScores(nn.Module):
@@ -79,7 +82,7 @@ def hand_case(**options):
     concepts = [Concept(name) for name in "abc"]
     model = LCBM(SimpleNamespace(width=2), ["x", "y"], concepts, LCBMOptions(k1=2, k2=1, alpha=2, beta=3, **options))
     for layer, weight in [
-        (model.concept_layer, [[1, 0], [0, 0], [5, 5]]),
+        (model.concept_layer, [[1, 0], [0, 0], [6, 4]]),
         (model.head, [[1, 0, 0], [0, 0, 0]]),
         (model.auxiliary_head, [[1, 0], [0, 0]]),
     ]:
@@ -104,15 +107,16 @@ def test_the_three_losses_by_hand():
     _, losses = hand_case()
     # The scores are (1, 0, 10), so the logits are (1, 0).
     assert losses["class"].item() == pytest.approx(-math.log(sigmoid(1)))
-    # HW * V is (2, 0) for a, against the target (1, -10), and (0, 0) for b, against (-10, 1).
-    assert losses["local"].item() == pytest.approx(2 * (two_way_kl(2, 11) + two_way_kl(0, -11)))
+    # With its 1/HW, V is (1, 0) for a, against the target (1, -10), and (0, 0) for b, against (-10, 1).
+    # Nobody keeps c, so its V of (6, 4) meets a flat target.
+    assert losses["local"].item() == pytest.approx(2 * (two_way_kl(1, 11) + two_way_kl(0, -11) + two_way_kl(2, 0)))
     # The first position mixes a and b as e : 1, and the second b and c. Only the first coordinate is read.
     assert losses["auxiliary"].item() == pytest.approx(-3 * math.log(sigmoid((sigmoid(1) - sigmoid(-1)) / 2)))
 
 
-def test_direction_and_temperature_by_hand():
-    _, losses = hand_case(direction="reverse", temperature=2)
-    assert losses["local"].item() == pytest.approx(2 * (two_way_kl(11, 1) + two_way_kl(-11, 0)))
+def test_the_departures_by_hand():
+    _, losses = hand_case(direction="reverse", temperature=1, sum_over="kept")
+    assert losses["local"].item() == pytest.approx(2 * (two_way_kl(11, 2) + two_way_kl(-11, 0)))
 
 
 def test_prototypes_learn_from_the_auxiliary_loss_alone():
@@ -129,7 +133,29 @@ def test_locality_loss_agrees_with_scipy():
     kept = keep_top_k(similarity, teacher.topk(4, dim=-1).indices, 2)
     assert (kept.sum(-1) == 2).all() and not kept.any(1).all()
     terms = rel_entr(softmax(influence.numpy(), axis=1), softmax(np.where(kept, similarity, -10), axis=1)).sum(1)
-    assert locality_loss(influence, similarity, kept).item() == pytest.approx(terms[kept.any(1)].sum() / 4, rel=1e-5)
+    assert locality_loss(influence, similarity, kept).item() == pytest.approx(terms.sum() / 4, rel=1e-5)
+    only_kept = locality_loss(influence, similarity, kept, only_kept=True)
+    assert only_kept.item() == pytest.approx(terms[kept.any(1)].sum() / 4, rel=1e-5)
+
+
+def test_clip_and_the_presets_give_the_papers_equations_and_backbone(birds):
+    def settled(teacher, concepts=27, backbone=None, **options):
+        data = replace(birds, concepts=tuple(Concept(f"concept {n}", "wing") for n in range(concepts)))
+        plan = plan_fit(data, "lcbm", teacher=teacher, backbone=backbone, options=options)
+        return plan.backbone, plan.options.temperature, plan.options.sum_over, plan.options.k1, plan.options.k2
+
+    assert settled("clip") == ("resnet50.tv_in1k", 0, "all", 3, 2)
+    assert settled("clip", backbone="tiny-birds") == ("tiny-birds", 0, "all", 3, 2)
+    assert [settled("clip", concepts)[3:] for concepts in (2, 74, 400)] == [(1, 1), (4, 2), (7, 3)]
+    assert settled("clip", preset="cub") == settled("clicks", preset="cub") == ("resnet50.tv_in1k", 0, "all", 7, 3)
+    assert settled("clicks") == ("facebook/dinov2-small", 1, "kept", 7, 3)
+    for preset in LCBMOptions.PRESETS:
+        assert not plan_fit(birds, "lcbm", teacher="clip", options={"preset": preset}).requirements.departures
+
+
+def test_a_run_from_before_these_options_says_how_it_was_trained():
+    options = cx.load(Path(__file__).parent / "stored/format-2/lcbm").options
+    assert (options.temperature, options.sum_over) == (1, "kept")
 
 
 def test_a_preset_lies_beneath_the_users_options():

@@ -15,7 +15,6 @@ from concept_xai.backbones.sources import load_backbone
 from concept_xai.data.dataset import parts_of
 from concept_xai.datasets.synthetic_dataset import example_birds
 from concept_xai.methods.registry import METHODS
-from concept_xai.teachers.clip import ClipTeacher, clip_prompt
 from concept_xai.teachers.names import PartFinder, doubted, spread_over_classes
 from concept_xai.teachers.tiny_clip import tiny_clip
 from concept_xai.training.evaluation import evaluate, score_peaks
@@ -208,19 +207,7 @@ def test_options_of_one_teacher_leave_the_fingerprints_of_others_alone(birds):
     assert options("clip", names_photos=9) == options("clip")
     assert options("clicks", subject="bird", names_photos=9, crop_size=32) == options("clicks")
     assert options("names", subject="bird") != options("names") != options("names", names_photos=9)
-    assert options("clip", subject="bird") != options("clip") != options("clip", centre_scores=True)
-
-
-def test_the_clip_teachers_options_and_that_presets_leave_them_off(small):
-    def teacher(**options):
-        return ClipTeacher(Encoder(load_backbone("tiny-birds")), str(tiny_clip()), **options).fit(small, photos)
-
-    photos = small.split("train")[:2]
-    plain, centred = (teacher(centre_scores=on).scores(photos) for on in (False, True))
-    assert torch.allclose(centred, plain - plain.mean(dim=2, keepdim=True), atol=1e-5)
-    assert [clip_prompt("red crown", s) for s in ("", "owl")] == ["red crown", "a close-up photo of an owl's red crown"]
-    options = plan(small, "lcbm", "clip", preset="cub").options
-    assert (options.subject, options.centre_scores) == ("", False)
+    assert options("clip", subject="bird") != options("clip") != options("clip", clip_size=12)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from typing import Any
 
 from ..core.model import Model
 from ..teachers.clicks import ClicksTeacher, absent_parts
+from ..teachers.clip import ClipTeacher
 from ..teachers.names import NamesTeacher
 from ..training.planning import FitPlan, Networks, parse_options
 from ..utils.cache import cached_path, digest_of
@@ -85,9 +86,13 @@ def migrate_fit(folder: Path, settings: Settings, plan: FitPlan, networks: Netwo
     "The stored fit of format 1 or 2 that has today's `settings`. Raises `OSError` if `folder` has none."
     old = {name: settings[name] for name in _UNCHANGED}
     old["options"] = options = dict(settings["options"])
-    for name, default in {"optimiser": "adamw", "solver": "loop", "centre_scores": False, "subject": ""}.items():
+    for name, default in {"optimiser": "adamw", "solver": "loop", "subject": "", "sum_over": "kept"}.items():
         if options.get(name) == default:
             del options[name]
+    if isinstance(networks.teacher, ClipTeacher):
+        reads_in_full = networks.teacher.crop_encoder is networks.teacher.clip.encoder
+        if reads_in_full or not (plan.method_class.needs_places or options.get("crops")):
+            del options["clip_size"]
     if not any(concept.finding for concept in plan.data.concepts):
         options.pop("finding_weight", None)
     if plan.method == "focused":

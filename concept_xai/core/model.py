@@ -21,6 +21,7 @@ from torch import Tensor, nn
 
 from ..backbones.backbone import Backbone, Features
 from ..backbones.encoder import EncodedPhotos, Encoder
+from ..backbones.sources import DEFAULT_BACKBONE
 from .batches import Batch, TrainingData
 from .explanation import Explanation, maps_on_grid
 from .familiarity import FamiliarPhotos
@@ -161,8 +162,13 @@ class Model(nn.Module, ABC, Generic[_Options]):
         return {name: w for name, w in weights if self.provenance.finetuned or not name.startswith("backbone.")}
 
     @classmethod
-    def default_options(cls, data: Dataset, choice: TeacherChoice, finetune: bool) -> dict[str, object]:
-        "Those that suit this `data` better than the usual ones."
+    def default_backbone(cls, choice: TeacherChoice, has_preset: bool) -> str:
+        "The one to use if the user names none."
+        return DEFAULT_BACKBONE
+
+    @classmethod
+    def default_options(cls, data: Dataset, choice: TeacherChoice, backbone: str, finetune: bool) -> dict[str, object]:
+        "Those that suit this `data`, and the `backbone` of this name, better than the usual ones."
         return {}
 
     @classmethod

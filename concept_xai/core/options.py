@@ -16,6 +16,7 @@ import pydantic
 from pydantic import TypeAdapter, ValidationError
 
 from ..backbones.encoder import PRECISIONS
+from ..teachers.clip import PAPER_CLIP
 from ..utils.messages import InputError, suggest
 
 # %% ../../nbs/core/07_options.ipynb #d5d72b03
@@ -91,9 +92,9 @@ class Options:
     subject: str = ""  # what all classes are kinds of, for the texts of the names and clip teachers
     names_model: str = "google/siglip2-base-patch16-224"
     names_photos: int = option(256, low=2, high=2000)  # that the names teacher's model looks at
-    clip_model: str = "ViT-B-16-quickgelu:openai"
+    clip_model: str = PAPER_CLIP
     crop_size: int = option(56, low=8, high=224)  # of the clip teacher's crops, in a view of 224
-    centre_scores: bool = False  # the clip teacher subtracts each crop's mean over the concepts
+    clip_size: int = option(0, high=2048)  # at which CLIP reads each of those crops; 0 leaves it to the teacher
 
     @classmethod
     def parse(cls, overrides: Mapping[str, object], defaults: Mapping[str, object] | None = None) -> Self:

@@ -63,7 +63,7 @@ class BlackBox(Model[BlackBoxOptions]):
         return Requirements(concepts=(), warnings=(warning,))
 
     @classmethod
-    def default_options(cls, data: Dataset, choice: TeacherChoice, finetune: bool) -> dict[str, object]:
+    def default_options(cls, data: Dataset, choice: TeacherChoice, backbone: str, finetune: bool) -> dict[str, object]:
         return {"solver": "loop"} if finetune or len(data.split("train")) > 20_000 else {}
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:

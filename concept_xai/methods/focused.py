@@ -127,7 +127,7 @@ class Focused(AttentionModel[FocusedOptions]):
         return joined
 
     @classmethod
-    def default_options(cls, data: Dataset, choice: TeacherChoice, finetune: bool) -> dict[str, object]:
+    def default_options(cls, data: Dataset, choice: TeacherChoice, backbone: str, finetune: bool) -> dict[str, object]:
         defaults: dict[str, object] = {}
         if finding_parts(data):
             defaults |= _WITH_FINDINGS

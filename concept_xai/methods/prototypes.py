@@ -37,10 +37,17 @@ def keep_top_k(similarity: Tensor, shortlist: Tensor, count: int) -> Tensor:
     return torch.zeros_like(similarity, dtype=torch.bool).scatter(-1, best, True)
 
 
-def locality_loss(influence: Tensor, similarity: Tensor, kept: Tensor, reverse: bool = False) -> Tensor:
-    "Equation 4, summed over concepts and averaged over the batch. `reverse` swaps the two distributions."
+def locality_loss(
+    influence: Tensor, similarity: Tensor, kept: Tensor, reverse: bool = False, only_kept: bool = False
+) -> Tensor:
+    """Equation 4 for three tensors (batch, positions, concepts), summed over concepts and averaged over the batch.
+
+    `reverse` swaps the two distributions, and `only_kept` leaves out the concepts that no position kept.
+    """
     log_influence = influence.log_softmax(dim=1)
     log_target = similarity.detach().masked_fill(~kept, _MASKED).log_softmax(dim=1)
     first, second = (log_target, log_influence) if reverse else (log_influence, log_target)
     divergence = (first.exp() * (first - second)).sum(dim=1)  # (batch, concepts)
-    return (divergence * kept.any(dim=1)).sum(dim=1).mean()
+    if only_kept:
+        divergence = divergence * kept.any(dim=1)
+    return divergence.sum(dim=1).mean()

@@ -17,7 +17,6 @@ import torch
 from torch import nn
 
 from ..backbones.encoder import FeatureSource
-from ..backbones.sources import DEFAULT_BACKBONE
 from ..core.batches import TrainingData
 from ..core.explanation import has_vector_concepts
 from ..core.familiarity import FamiliarPhotos
@@ -137,7 +136,7 @@ def fit(
     *,
     teacher: str | None = None,
     subject: str | None = None,
-    backbone: PathLike | nn.Module = DEFAULT_BACKBONE,
+    backbone: PathLike | nn.Module | None = None,
     finetune: bool = False,
     image_size: int | None = None,
     view: str = "auto",
@@ -152,8 +151,9 @@ def fit(
 
     `method` is a registered name, "module:Class" or a class, and `teacher` is "names", "clip", "clicks" or
     "annotations"; what the data holds decides those left out. `subject` is what all classes are kinds of, such as
-    "bird". `backbone` is a name, a folder or a module, and stays frozen unless `finetune` is set. `options` sets the
-    method's options by name; `subject`, `epochs` and `balance` are short for three of them.
+    "bird". `backbone` is a name, a folder or a module, and stays frozen unless `finetune` is set. It is DINOv2-small by
+    default, and ResNet-50 for LCBM with CLIP or a preset. `options` sets the method's options by name; `subject`,
+    `epochs` and `balance` are short for three of them.
     The `view` is the "centre" square of each photo, or the "whole" of it; "auto" without an `image_size` chooses both
     from the photos and the marks. With a folder for `checkpoints`, a fit that was broken off goes on from its last
     epoch when it is called again.

@@ -40,6 +40,9 @@ def migrate_run(config: dict[str, Any], weights: dict[str, Tensor]) -> tuple[dic
         method["layout"] = {}
         if "focus.where.weight" in weights and "place_weight" in method["options"]:
             _migrate_focused(method, config["concepts"])
+    method["options"].pop("centre_scores", None)  # of a teacher, so the model never read it
+    if {"k1", "k2", "direction", "temperature"} <= method["options"].keys():
+        method["options"].setdefault("sum_over", "kept")
     if method["name"] == "black-box":
         method["options"].setdefault("solver", "loop")
     if not config["training"].get("precision"):

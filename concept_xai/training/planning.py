@@ -17,7 +17,7 @@ from torch import nn
 
 from ..backbones.clip import Clip, DenseClip
 from ..backbones.encoder import Encoder
-from ..backbones.sources import DEFAULT_BACKBONE, is_clip_source, load_backbone
+from ..backbones.sources import is_clip_source, load_backbone
 from ..core.model import Requirements, TeacherChoice
 from ..core.options import Options
 from ..data.dataset import Dataset, Sample, marked_parts, parts_of
@@ -174,7 +174,7 @@ def plan_fit(
     *,
     teacher: str | None = None,
     options: Mapping[str, object] = {},
-    backbone: PathLike | nn.Module = DEFAULT_BACKBONE,
+    backbone: PathLike | nn.Module | None = None,
     finetune: bool = False,
     image_size: int | None = None,
     view: str = "auto",
@@ -190,7 +190,10 @@ def plan_fit(
     marked_photos = _teaching_photos(data, choice.teacher)
     data = with_findings(data, marked_photos)
 
-    defaults = method_class.default_options(data, choice, finetune)
+    if backbone is None:
+        backbone = method_class.default_backbone(choice, any(name.rpartition(".")[2] == "preset" for name in options))
+    backbone_name = "" if isinstance(backbone, nn.Module) else str(backbone)
+    defaults = method_class.default_options(data, choice, backbone_name, finetune)
     settled = parse_options(method_class, options, finetune, len(marked_photos), defaults)
     requirements = method_class.get_requirements(data, settled, choice)
     taught = {concept.name for concept in requirements.concepts if not concept.discovered}

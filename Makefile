@@ -30,10 +30,13 @@ test-notebooks: $(READY)
 	names >$(COPY)/expected.txt; cd $(COPY) && names | diff expected.txt - || \
 	{ echo "No notebook drew the files marked <, and figures/ lacks those marked >."; exit 1; }
 
-# make figure ITEM="LCBM Table 1" SCALE=sample DATA=samples [SETS=cub50]
+# make figure ITEM="LCBM Table 1" SCALE=sample DATA=samples [SETS=dogs20] [CHECK=1] [SEEDS=0,1] [ROWS=LCBM]
 figure: export CONCEPT_XAI_SCALE := $(or $(SCALE),$(CONCEPT_XAI_SCALE))
 figure: export CONCEPT_XAI_DATA := $(or $(DATA),$(CONCEPT_XAI_DATA))
 figure: export CONCEPT_XAI_SETS := $(or $(SETS),$(CONCEPT_XAI_SETS))
+figure: export CONCEPT_XAI_SEEDS := $(or $(SEEDS),$(CONCEPT_XAI_SEEDS))
+figure: export CONCEPT_XAI_ROWS := $(or $(ROWS),$(CONCEPT_XAI_ROWS))
+figure: export CONCEPT_XAI_CHECK := $(or $(CHECK),$(CONCEPT_XAI_CHECK))
 figure: $(READY)
 	@$(BIN)/python -c 'from concept_xai.papers.scoreboard import figure_command; figure_command()' "$(ITEM)"
 

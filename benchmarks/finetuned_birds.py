@@ -31,7 +31,7 @@ def measure(folder: Path, row: str, seed: int) -> dict[str, float]:
     logging.getLogger("concept_xai").setLevel("ERROR")
     data, (method, options) = cx.load_data(folder / "CUB_200_2011", concepts=folder / "concepts.csv"), ROWS[row]
     model = cx.fit(
-        data, method, teacher="annotations", backbone="resnet50.a1_in1k", finetune=True, seed=seed, options=options
+        data, method, teacher="annotations", backbone="resnet50.tv_in1k", finetune=True, seed=seed, options=options
     )
     figures = {"epochs": float(len(model.provenance.history))}
     for name, metric in cx.audit(model, data, training_sample=0).metrics.items():

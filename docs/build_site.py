@@ -47,7 +47,7 @@ def pages_and_sidebar() -> dict[str, object]:
     """The part of Quarto's settings that depends on which files there are."""
     manual = [*in_order(Path("docs").glob("*.md"), README), Path("CHANGELOG.md")]
     linked = {target for page in (README, SCOREBOARD, *manual) for target in links(page)}
-    tables = sorted(page for page in linked if page.suffix == ".md" and page.is_relative_to("figures"))
+    tables = sorted(page for page in linked if page.suffix == ".md" and page.parts[0] in ("figures", "concept_sets"))
     source = sorted(index for index in Path("nbs").glob("*/00_index.ipynb") if index.parent.name not in FIRST_FOLDERS)
     sidebar = [
         {"text": "Overview", "href": README},
@@ -88,7 +88,7 @@ def write_project() -> Path:
         for path in shutil.copytree(Path("nbs"), Path(copy, "nbs")).rglob("*.ipynb"):
             prepare_notebook(path)
         project: Path = proc_nbs(copy, n_workers=0, force=True)
-    for folder in ("benchmarks", "docs", "figures", "results"):
+    for folder in ("benchmarks", "concept_sets", "docs", "figures", "results"):
         shutil.copytree(folder, project / folder, ignore=shutil.ignore_patterns("photos", "_*"))
     for file in (README, "CHANGELOG.md", "LICENSE", "CITATION.cff", "docs/_quarto.yml"):
         shutil.copy(file, project)

@@ -19,13 +19,16 @@ from ..data.dataset import Box, Concept, Dataset, Mark, Sample
 from ..data.images import inspect_photos, open_photo
 from ..data.labels import read_labels
 from ..data.supervision import read_regions
+from ..data.tables import write_table
 from ..datasets.array_readers import write_printed_digits
 from ..datasets.birds import BIRD_TRAITS
 from ..datasets.catalogue import RELEASES, split_task
+from ..datasets.cub_concepts import cub_concepts
 from ..datasets.loading import load_data, read_layout
 from ..datasets.releases import first_existing
 from ..datasets.subsets import first_photos
 from ..datasets.synthetic_dataset import example_birds, example_folder
+from .scales import project_folder
 from ..utils.cache import cached_path, digest_of
 from ..utils.messages import InputError, progress
 
@@ -102,10 +105,10 @@ def crop_to_boxes(data: Dataset, side: int = 224) -> Dataset:
 
     def moved(number: int, sample: Sample) -> Sample:
         x1, y1, x2, y2 = _window(sample)
-        points = ((mark.part, *mark.point) for mark in sample.annotations if mark.point)
+        points = ((mark.part, *mark.point) for mark in sample.marks or sample.annotations if mark.point)
         inside = ((part, (x - x1) / (x2 - x1), (y - y1) / (y2 - y1)) for part, x, y in points)
         marks = tuple(Mark(part, (side * x, side * y)) for part, x, y in inside if 0 <= x <= 1 and 0 <= y <= 1)
-        return replace(sample, path=folder / f"{number}.jpg", box=None, annotations=marks)
+        return replace(sample, path=folder / f"{number}.jpg", box=None, marks=(), annotations=marks)
 
     folder = cached_path(f"cropped-1/{digest_of(side, [(s.digest, s.box) for s in data.samples])}", write)
     return _with_photo_info(replace(data, samples=tuple(moved(n, sample) for n, sample in enumerate(data.samples))))
@@ -152,6 +155,15 @@ class MissingDataError(InputError):
     "A data set is not there, which need not stop an experiment on the others."
 
 
+def _concept_table(name: str, path: Path) -> Path:
+    "The file of one of our concept sets. CUB's is made from the copy at `path`."
+    if name != "cub":
+        return project_folder() / "concept_sets" / f"{name}.csv"
+    rows = [(owner, concept.name, concept.part) for concept in cub_concepts(path) for owner in concept.classes or ()]
+    header = ["class", "concept", "part"]
+    return cached_path(f"concepts-1/{digest_of(rows)}.csv", lambda draft: write_table(draft, header, rows))
+
+
 @dataclass(frozen=True)
 class DatasetEntry:
     "Where a data set comes from, how it is prepared, and how models are trained and audited on it."
@@ -160,16 +172,20 @@ class DatasetEntry:
     release: str = ""  # in the catalogue, unless the data is generated
     place: str = ""  # in the data folder, with any task; by default the name of the release
     generate: Callable[[], Dataset] | None = None
-    tables: bool = False  # its folder has concepts.csv, and perhaps LCBM's other tables
+    source: str = ""  # how to get a stand-in, which is no part of a release
+    concepts: str = ""  # the name of our set in LCBM's form
+    tables: bool = False  # LCBM's tables in its folder are read, and its concepts.csv takes the place of our set
+    subject: str = ""  # what its photos show, for the judge and for our own prompts
     classes: range | None = None  # of ImageNet, by their places in its sorted list
     prepare: Callable[[Dataset], Dataset] = lambda data: data
     photos: int = 0  # in the whole data set
     notes: tuple[str, ...] = ()  # how it differs from the paper's data, for every result
     teacher: str = "clip"  # of LCBM and VLG-CBM
-    names_row: bool = False  # LCBM is also taught by the names teacher, in a further row
+    defaults_rows: bool = False  # LCBM is also fitted with our defaults, in further rows
     from_black_box: tuple[str, ...] = ()  # the methods that start from the black box's fine-tuned network
     options: dict[str, dict[str, object]] = field(default_factory=dict)  # by method
     validation: float = 0.1  # Bi-ICE's share, as in Table A-3, but always out of the training split
+    most_seeds: int = 3
     top: int = 10  # how many of a photo's concepts are judged
 
     def path(self, folder: Path) -> Path:
@@ -181,6 +197,8 @@ class DatasetEntry:
         path = self.path(folder)
         place = folder / (self.place or self.release)
         if not path.is_dir():
+            if self.source:
+                raise MissingDataError(f"There is no {path}. It holds {self.source}, in train/CLASS/ and test/CLASS/.")
             whole = folder / self.release
             cut = "" if path == whole else f" Then make {path} from it with cx.cut_sample."
             raise MissingDataError(f"There is no {path}. {RELEASES[self.release].advice(whole)}{cut}")
@@ -188,15 +206,29 @@ class DatasetEntry:
             data = read_layout(place)
             names = {sample.class_name for sample in data.samples if int(sample.columns["index"]) in self.classes}
             return _with_photo_info(data.with_classes(sorted(names)))
-        tables: dict[str, Any] = {}
-        if self.tables:
-            files = (path / f"{name}.csv" for name in ("concepts", "clicks", "regions", "labels"))
-            tables = {file.stem: file for file in files if file.is_file()}
-            if "concepts" not in tables:
-                fix = f"Write it, as with concept-xai concepts {place}."
-                raise MissingDataError(f"There is no {path / 'concepts.csv'}. {fix}")
-        data = load_data(first_existing(path, "images.csv") or place, **tables)
+        tables = self._tables(path)
+        image_list = None if (path / "train").is_dir() else first_existing(path, "images.csv")
+        data = load_data(image_list or place, **tables)
         return self.prepare(with_test_labels(data) if "labels" in tables else data)
+
+    def _tables(self, path: Path) -> dict[str, Any]:
+        "The arguments of `load_data`."
+        tables = {}
+        if self.tables:
+            tables = {name: first_existing(path, f"{name}.csv") for name in ("concepts", "regions", "labels")}
+            tables["clicks"] = first_existing(path, "clicks.csv", "points.csv")
+        if self.concepts and not tables.get("concepts"):
+            tables["concepts"] = _concept_table(self.concepts, path)
+        return {name: file for name, file in tables.items() if file}
+
+    def notes_for(self, folder: Path) -> list[str]:
+        "What every result on this data must say."
+        has_own = self.tables and (self.path(folder) / "concepts.csv").is_file()
+        if not self.concepts or has_own:
+            return list(self.notes)
+        if self.concepts == "cub":
+            return [*self.notes, "The concepts have the paper's form, and are made from CUB's class table."]
+        return [*self.notes, "The concepts and any class table are model-written, and nobody has checked them."]
 
     def check_complete(self, data: Dataset) -> None:
         if len(data.samples) < 0.8 * self.photos:
@@ -208,18 +240,21 @@ def _for_bi_ice(cub: Dataset) -> Dataset:
     return crop_to_boxes(with_108_attributes(cub))
 
 
-def _for_clip(cub: Dataset) -> Dataset:
-    "CLIP reads 49 crops of each training photo, which takes 8 to 20 seconds on one core."
-    return subsample(cub.with_classes(cub.classes[::5]), train=10)
+def _twenty_species(cub: Dataset) -> Dataset:
+    "Spread evenly over the list, with their first photos and with the concepts that any of them has."
+    cub = cub.with_classes(list(dict.fromkeys(cub.classes[n * len(cub.classes) // 20] for n in range(20))))
+    return subsample(replace(cub, concepts=tuple(c for c in cub.concepts if c.classes != ())), train=20, test=15)
 
 
 _CUB50 = DatasetEntry(
-    "cub50, where CUB's part points teach LCBM and VLG-CBM",
+    "20 species of cub50",
     "cub",
     "cub50",
-    tables=True,
-    teacher="annotations",
-    notes=("The concepts are CUB's own attributes, where the paper's were written by GPT-4o.",),
+    concepts="cub",
+    subject="bird",
+    prepare=_twenty_species,
+    defaults_rows=True,
+    options={"lcbm": {"preset": "cub"}},
 )
 _CIFAR_SMALL = DatasetEntry("cifar100-small", "cifar100", "cifar100-small", options={"bi-ice": {"epochs": 4}})
 _BY_CLASS = ("Each photo has the attributes of its class, unless the folder has CUB's image_attribute_labels.txt.",)
@@ -227,22 +262,55 @@ _BY_CLASS = ("Each photo has the attributes of its class, unless the folder has 
 DATASETS = {
     "birds": DatasetEntry("generated birds", generate=generated_birds, top=5),
     "birds-points": DatasetEntry(
-        "generated birds, where their part points teach", generate=generated_birds, teacher="annotations", top=5
+        "generated birds, where their part points teach",
+        generate=generated_birds,
+        teacher="annotations",
+        options={"lcbm": {"learning_rate": 3e-2, "alpha": 0.5, "k1": 5, "k2": 3}},
+        top=5,
     ),
     "birds-global": DatasetEntry("generated birds", generate=_birds_with_global_patterns),
     "birds-super": DatasetEntry("generated birds, by their tails", generate=_birds_by_tail),
     "printed-grid": DatasetEntry("printed digits in 2 x 2 grids", generate=_printed_grids),
-    "cub50": _CUB50,
-    "cub50-clip": replace(
-        _CUB50,
-        title="every fifth species of cub50, where CLIP teaches as in the paper",
-        prepare=_for_clip,
-        teacher="clip",
-        names_row=True,
-        options={method: {"epochs": 60} for method in ("black-box", "labo", "vlg-cbm", "lcbm")},
+    "cub50-clip": _CUB50,
+    "cub50-attributes": replace(_CUB50, title="20 species of cub50, with CUB's attributes", concepts="", tables=True),
+    "dogs20": DatasetEntry(
+        "dogs20, a stand-in for ImageNet-animal",
+        place="dogs20",
+        source="20 breeds of Stanford Dogs, with StanfordExtra's points in points.csv",
+        concepts="dogs20",
+        tables=True,
+        subject="dog",
+        prepare=partial(subsample, train=20),
+        notes=("These are photos of ImageNet, so the backbone has probably seen the test photos too.",),
+        options={"lcbm": {"preset": "imagenet-animal"}, "vlg-cbm": {"crop_size": 74}},  # so they share CLIP's crops
+        most_seeds=1,
+        top=5,
+    ),
+    "cars20": DatasetEntry(
+        "cars20, a stand-in for Stanford Cars",
+        place="cars20",
+        source="every tenth class of Stanford Cars, cropped to the cars",
+        concepts="cars20",
+        tables=True,
+        subject="car",
+        prepare=lambda cars: crop_to_boxes(subsample(cars, train=20)),
+        notes=("Each photo is stretched to a square, so that the whole car is in view.",),
+        options={"lcbm": {"preset": "stanford-cars"}},
+        most_seeds=1,
+    ),
+    "skin3": DatasetEntry(
+        "skin3, a stand-in for Fitzpatrick17k",
+        place="skin3",
+        source="dermoscopy photos of ISIC 2017, with the lesions' masks in regions.csv",
+        concepts="skin3",
+        tables=True,
+        subject="skin lesion",
+        prepare=partial(subsample, train=134, test=50),
+        notes=("These are dermoscopy photos, where the paper has clinical ones.",),
+        options={"lcbm": {"preset": "fitzpatrick17k"}},
+        most_seeds=1,
     ),
     "cub50-cropped": DatasetEntry("cub50, cropped to the birds", "cub", "cub50", prepare=_for_bi_ice, notes=_BY_CLASS),
-    "cars20": DatasetEntry("cars20", "cars", "cars20", tables=True),
     "cifar100-small": _CIFAR_SMALL,
     "cifar100-small-super": replace(
         _CIFAR_SMALL, title="cifar100-small, by super-class", place="cifar100-small::super-classes"
@@ -253,7 +321,9 @@ DATASETS = {
 _CUB = DatasetEntry(
     "CUB-200-2011",
     "cub",
+    concepts="cub",
     tables=True,
+    subject="bird",
     photos=11_788,
     from_black_box=("lf-cbm", "vlg-cbm"),
     options={
@@ -263,15 +333,18 @@ _CUB = DatasetEntry(
 )
 DATASETS |= {
     "cub": _CUB,
-    "cub-attributes": replace(_CUB, title="CUB-200-2011 with its own attributes", tables=False),
+    "cub-attributes": replace(_CUB, title="CUB-200-2011 with its own attributes", concepts="", tables=False),
     "imagenet-animal": DatasetEntry(
         "ImageNet-animal",
         "imagenet",
         "imagenet::animals",
+        concepts="imagenet-animal",
         tables=True,
+        subject="animal",
         photos=530_430,
         options={
             "lcbm": {"preset": "imagenet-animal"},
+            "vlg-cbm": {"crop_size": 74},
             "lf-cbm": {"preset": "imagenet"},
             "labo": {"preset": "imagenet"},
         },
@@ -280,7 +353,9 @@ DATASETS |= {
     "stanford-cars": DatasetEntry(
         "Stanford Cars",
         "cars",
+        concepts="stanford-cars",
         tables=True,
+        subject="car",
         photos=16_185,
         from_black_box=("lf-cbm", "vlg-cbm", "lcbm"),
         options={"lcbm": {"preset": "stanford-cars"}},
@@ -288,7 +363,9 @@ DATASETS |= {
     "fitzpatrick17k": DatasetEntry(
         "Fitzpatrick17k",
         "fitzpatrick17k",
+        concepts="fitzpatrick17k",
         tables=True,
+        subject="skin lesion",
         photos=16_577,
         from_black_box=("lf-cbm", "vlg-cbm", "lcbm"),
         options={"lcbm": {"preset": "fitzpatrick17k"}},

@@ -21,8 +21,9 @@ import torch
 from matplotlib.figure import Figure
 
 from .. import __version__
-from .context import Columns, ExperimentContext
+from .context import Columns, ExperimentContext, FitConfig
 from .datasets import DATASETS, MissingDataError, load_set
+from .preflight import check_rows
 from .results import ClaimCheck, Result, result_markdown, save_result, stored_results
 from .scales import Scale, current_scale
 from ..utils.devices import choose_device
@@ -109,6 +110,7 @@ def _result(notebook: str, context: ExperimentContext, rows: Mapping[str, Column
 _Measure = Callable[[ExperimentContext], Mapping[str, Columns]]
 _Judge = Callable[[Result], Sequence[ClaimCheck]]
 _Draw = Callable[[Result], Figure]
+_Rows = Callable[[ExperimentContext], Sequence[FitConfig]]
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ class Experiment:
     def contexts(self) -> Iterator[ExperimentContext]:
         "One for each data set that is there. If none is, that is an error."
         scale = self.scale
-        real = [name for name, entry in DATASETS.items() if entry.release]
+        real = [name for name, entry in DATASETS.items() if not entry.generate]
         for name in scale.only:
             if name not in real:
                 raise InputError(f"There is no data set {name!r}.{suggest(name, real)}")
@@ -144,13 +146,51 @@ class Experiment:
                 continue
             if scale.name != "generated":
                 log.info(f"{self.notebook} on {name}.")
-            yield ExperimentContext(scale, data, name=name, seeds=range(seeds), notes=list(DATASETS[name].notes))
-        if names and len(missing) == len(names):
+            notes = DATASETS[name].notes_for(scale.folder)
+            yield ExperimentContext(
+                scale, data, name=name, seeds=range(seeds)[: DATASETS[name].most_seeds], notes=notes
+            )
+        if missing and (scale.check or len(missing) == len(names)):
             raise MissingDataError("\n".join(dict.fromkeys(missing)))
         for message in missing:
             log.warning(message)
 
-    def run(self, measure: _Measure, judge: _Judge | None = None, draw: _Draw | None = None) -> ExperimentOutput:
+    def check(self, rows: _Rows | None) -> None:
+        "Say what each data set would take, and raise one error with all that is lacking."
+        faults = []
+        try:
+            for context in self.contexts():
+                faults += check_rows(context, rows(context) if rows else [])
+        except MissingDataError as error:
+            faults.append(str(error))
+        if faults:
+            raise MissingDataError("\n".join(dict.fromkeys(faults)))
+
+    def fit_some(self, rows: _Rows | None) -> None:
+        "Put the models of the scale's chosen seeds and rows into the cache."
+        if rows is None:
+            raise InputError(f"{self.notebook} cannot be split by seeds or rows. Run it whole, or one data set a job.")
+        for context in self.contexts():
+            configs = {config.name: config for config in rows(context)}
+            if unknown := [name for name in self.scale.rows if name not in configs]:
+                raise InputError(
+                    f"There is no row {unknown[0]!r} on {context.name}. Choose from: {', '.join(configs)}."
+                )
+            if unused := [seed for seed in self.scale.seeds if seed not in context.seeds]:
+                raise InputError(f"{self.notebook} has no seed {unused[0]}. Choose from 0 to {context.seeds[-1]}.")
+            for name, seed in itertools.product(self.scale.rows or configs, self.scale.seeds or context.seeds):
+                context.model(configs[name], seed)
+        log.info("The models are in the cache. When all jobs are done, run the item without seeds and rows.")
+
+    def run(
+        self, measure: _Measure, judge: _Judge | None = None, draw: _Draw | None = None, rows: _Rows | None = None
+    ) -> ExperimentOutput:
+        if self.scale.check:
+            self.check(rows)
+            return ExperimentOutput([])
+        if self.scale.seeds or self.scale.rows:
+            self.fit_some(rows)
+            return ExperimentOutput([])
         measured = []
         private: list[Path] = []
         generated: list[Path] = []

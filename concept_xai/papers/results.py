@@ -155,7 +155,6 @@ def stored_results(home: Path, notebook: str) -> list[Result]:
 
 # %% ../../nbs/papers/05_results.ipynb #1fd3cc21
 _SHARED_OPTIONS = {spec.name for spec in fields(Options)}
-_UNPRINTED_DEFAULTS = ("centre_scores=False", "names_photos=256")
 _SCHEDULE = ("epochs", "batch_size", "learning_rate", "validation")
 
 
@@ -163,8 +162,7 @@ def _printed_options(fit: Mapping[str, Any]) -> list[str]:
     "The schedule, and the options that are the method's own or its teacher's."
     of_teacher = ("clip_model",) if fit["method"] == "labo" else TEACHERS.get(fit["teacher"], Teacher).option_names
     hidden = _SHARED_OPTIONS.difference(_SCHEDULE, of_teacher)
-    settings = [f"{name}={value}" for name, value in fit["options"].items() if name not in hidden and value != ""]
-    return [setting for setting in settings if setting not in _UNPRINTED_DEFAULTS]
+    return [f"{name}={value}" for name, value in fit["options"].items() if name not in hidden and value != ""]
 
 
 def _model_line(fits: Mapping[str, Any], name: str) -> str:

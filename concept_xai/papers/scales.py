@@ -34,6 +34,9 @@ class Scale:
     folder: Path = Path()
     only: tuple[str, ...] = ()
     judge: tuple[str, ...] = ()
+    seeds: tuple[int, ...] = ()  # with these or `rows`, a job only fits models, and stores no result
+    rows: tuple[str, ...] = ()
+    check: bool = False
 
     @property
     def rehearsal(self) -> bool:
@@ -50,11 +53,18 @@ def current_scale(environment: Mapping[str, str] = os.environ) -> Scale:
     folder = environment.get("CONCEPT_XAI_DATA", "").strip()
     only = environment.get("CONCEPT_XAI_SETS", "").replace(",", " ").split()
     judge = environment.get("CONCEPT_XAI_JUDGE", "").split()
+    seeds = environment.get("CONCEPT_XAI_SEEDS", "").replace(",", " ").split()
+    rows = [row.strip() for row in environment.get("CONCEPT_XAI_ROWS", "").split(",") if row.strip()]
+    check = environment.get("CONCEPT_XAI_CHECK", "").strip() not in ("", "0")
+    if not all(seed.isdecimal() for seed in seeds):
+        raise InputError(f"The seeds are {' '.join(seeds)!r}. Write whole numbers, as in 0,2.")
     if name not in SCALES:
         raise InputError(f"There is no scale {name!r}.{suggest(name, SCALES)} Choose from: {', '.join(SCALES)}.")
     if process_info(environment).world_size > 1:
         raise InputError("An experiment runs in one process. For several GPUs, start one item on each.")
     if name == "generated":
+        if seeds or rows or check:
+            raise InputError("Checks, seeds and rows are for real data. Set the scale to sample or paper too.")
         return Scale()
     if not folder:
         fix = "Set CONCEPT_XAI_DATA (DATA for make) to the folder that holds it."
@@ -62,4 +72,5 @@ def current_scale(environment: Mapping[str, str] = os.environ) -> Scale:
     if len(judge) not in (0, 2):
         raise InputError("Write CONCEPT_XAI_JUDGE as the server's URL, a space, and the model's name.")
     # A notebook runs in its own folder, so a relative path starts from the clone.
-    return Scale(name, project_folder() / Path(folder).expanduser(), tuple(only), tuple(judge))
+    data_folder = project_folder() / Path(folder).expanduser()
+    return Scale(name, data_folder, tuple(only), tuple(judge), tuple(map(int, seeds)), tuple(rows), check)

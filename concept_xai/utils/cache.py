@@ -104,7 +104,7 @@ _KINDS = {
     "built-in models and generated data": (
         r"(tiny-birds|tiny-clip|flock|leaves|cells|tiles|printed-digits)-\d+(\.safetensors)?"
     ),
-    "unpacked and cropped data sets": r"(unpacked|cropped)-\d+",
+    "unpacked and cropped data sets": r"(unpacked|cropped|concepts)-\d+",
     "the experiments' models": r"papers-\d+",
     REPLIES_KIND: r"replies-\d+",
 }

@@ -53,7 +53,7 @@ def _jobs(context: ExperimentContext, config: FitConfig) -> Iterator[tuple[str, 
         yield f"reading the photos with {encoder.backbone.origin.label}", photos * _seconds_per_photo(encoder)
     if isinstance(teacher, ClipTeacher):
         teacher.fit(plan.data, plan.photos)  # which refuses a concept that is too long
-        if plan.method_class.needs_places or getattr(plan.options, "crops", 0):
+        if plan.method_class.needs_places or getattr(plan.options, "crops", False):
             job = f"showing crops of {teacher.crop_size} px to CLIP"
             yield job, 49 * training * _seconds_per_photo(teacher.crop_encoder)
 

@@ -163,12 +163,12 @@ class Model(nn.Module, ABC, Generic[_Options]):
 
     @classmethod
     def default_backbone(cls, choice: TeacherChoice, has_preset: bool) -> str:
-        "The one to use if the user names none."
+        "The name of the backbone to use if the user names none."
         return DEFAULT_BACKBONE
 
     @classmethod
     def default_options(cls, data: Dataset, choice: TeacherChoice, backbone: str, finetune: bool) -> dict[str, object]:
-        "Those that suit this `data`, and the `backbone` of this name, better than the usual ones."
+        "Defaults that replace the usual ones for this `data`, teacher and `backbone` name."
         return {}
 
     @classmethod

@@ -138,7 +138,7 @@ _CUB_POINTS = {
 
 
 def with_part_synonyms(data: Dataset) -> Dataset:
-    "`data` with its own points also under the concepts' names for them, in any letter case or in the plural."
+    "`data` with its annotations copied to the part names that the concepts use, such as 'chest' for 'breast'."
     annotated = {mark.part for sample in data.samples for mark in sample.annotations}
     synonyms = []  # each is a part of the concepts, and one of the data set's that belongs to it
     for part in parts_of(data):
@@ -148,13 +148,13 @@ def with_part_synonyms(data: Dataset) -> Dataset:
     if not synonyms:
         return data
 
-    def renamed(sample: Sample) -> Sample:
+    def with_copies(sample: Sample) -> Sample:
         added = (
             replace(mark, part=part) for part, name in synonyms for mark in sample.annotations if mark.part == name
         )
         return replace(sample, annotations=(*sample.annotations, *added))
 
-    return replace(data, samples=tuple(map(renamed, data.samples)))
+    return replace(data, samples=tuple(map(with_copies, data.samples)))
 
 # %% ../../nbs/data/04_marks.ipynb #beac2d22
 def marked_places(marks: Sequence[Mark]) -> list[Box]:

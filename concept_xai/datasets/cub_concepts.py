@@ -52,7 +52,7 @@ _PLAIN_WORDS = {
 def describe_species(shares: Mapping[str, float]) -> list[tuple[str, str]]:
     """The concepts of one species, each with its part, from the percentage of its photos with each attribute.
 
-    An attribute takes its most common value. The last one of a concept must be on at least half of the photos.
+    Each attribute takes its most common value. A concept needs its colour or shape on at least half of the photos.
     """
     most_common: dict[str, tuple[float, str]] = defaultdict(lambda: (0, ""))
     for attribute, share in shares.items():

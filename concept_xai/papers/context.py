@@ -126,7 +126,7 @@ class Fits:
         return key
 
     def arguments(self, config: FitConfig, seed: int) -> dict[str, Any]:
-        "Those of `fit`, but for the backbone."
+        "The keyword arguments of `fit` for `config`, except the backbone."
         options = {**config.options, "epochs": 1} if self.scale.rehearsal else config.options
         return dict(method=config.method, teacher=config.teacher, finetune=config.finetune, seed=seed, options=options)
 

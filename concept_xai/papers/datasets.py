@@ -185,7 +185,7 @@ class DatasetEntry:
     from_black_box: tuple[str, ...] = ()  # the methods that start from the black box's fine-tuned network
     options: dict[str, dict[str, object]] = field(default_factory=dict)  # by method
     validation: float = 0.1  # Bi-ICE's share, as in Table A-3, but always out of the training split
-    most_seeds: int = 3
+    most_seeds: int = 3  # an experiment on this data runs no more seeds than this
     top: int = 10  # how many of a photo's concepts are judged
 
     def path(self, folder: Path) -> Path:
@@ -241,7 +241,7 @@ def _for_bi_ice(cub: Dataset) -> Dataset:
 
 
 def _twenty_species(cub: Dataset) -> Dataset:
-    "Spread evenly over the list, with their first photos and with the concepts that any of them has."
+    "Twenty evenly spaced species, with the first photos of each and only the concepts that one of them has."
     cub = cub.with_classes(list(dict.fromkeys(cub.classes[n * len(cub.classes) // 20] for n in range(20))))
     return subsample(replace(cub, concepts=tuple(c for c in cub.concepts if c.classes != ())), train=20, test=15)
 

@@ -147,9 +147,8 @@ class Experiment:
             if scale.name != "generated":
                 log.info(f"{self.notebook} on {name}.")
             notes = DATASETS[name].notes_for(scale.folder)
-            yield ExperimentContext(
-                scale, data, name=name, seeds=range(seeds)[: DATASETS[name].most_seeds], notes=notes
-            )
+            seed_count = min(seeds, DATASETS[name].most_seeds)
+            yield ExperimentContext(scale, data, name=name, seeds=range(seed_count), notes=notes)
         if missing and (scale.check or len(missing) == len(names)):
             raise MissingDataError("\n".join(dict.fromkeys(missing)))
         for message in missing:

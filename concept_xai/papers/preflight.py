@@ -33,7 +33,7 @@ def _seconds_per_photo(encoder: Encoder, training: bool = False) -> float:
 
 
 def _jobs(context: ExperimentContext, config: FitConfig) -> Iterator[tuple[str, float]]:
-    "What the fits of `config` need networks for, each with its seconds. Raises `InputError` if one cannot run."
+    "The name and the estimated seconds of each slow step of `config`. Raises `InputError` if it cannot run."
     backbone = config.backbone
     if isinstance(backbone, FitConfig):
         yield from _jobs(context, backbone)

@@ -4,8 +4,9 @@ BIN := $(CURDIR)/$(VENV)/bin
 INSTALLED := $(VENV)/.installed
 READY := $(VENV)/.ready
 COPY := scratch/test-notebooks
+QUICK_TESTS := annotation_files backbones chat data deep_photos hub masks metrics photos precision runs splits tables
 
-.PHONY: demo test test-code test-notebooks test-browser figure rehearsal gpu-check docs pictures lab lint in-sync edit notebook
+.PHONY: demo test test-code test-notebooks test-browser test-lowest figure rehearsal gpu-check docs pictures lab lint in-sync edit notebook
 
 demo: $(INSTALLED)
 	$(BIN)/concept-xai demo --overwrite
@@ -19,6 +20,14 @@ test-code: $(READY)
 
 test-browser: $(READY)
 	$(BIN)/pytest tests/browser
+
+# The quick tests, with every dependency at the lowest version that pyproject.toml allows. It downloads several GB.
+test-lowest:
+	$(PYTHON) -m venv scratch/lowest
+	$(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
+		| sed 's/>=/==/' >scratch/lowest.txt
+	scratch/lowest/bin/pip install --no-compile --constraint scratch/lowest.txt --editable . hypothesis markdown-it-py pytest
+	scratch/lowest/bin/pytest $(QUICK_TESTS:%=tests/test_%.py)
 
 # In a copy, since another machine draws other pixels. It starts without figures/, and must draw every file of it.
 # In a worker, because the main process would spend minutes closing its IPython shells at exit.

@@ -247,7 +247,19 @@ def test_a_key_for_openai_goes_to_no_other_host(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     for host in ("https://api.openai.com.example", "https://notapi.openai.com.example", "http://api.openai.com"):
         assert find_key(f"{host}/v1", None) == ""
-    assert find_key("https://eu.api.openai.com/v1", None) == find_key("http://localhost:1/v1", None) == KEY
+    assert find_key("https://eu.api.openai.com/v1", None) == KEY and find_key("http://localhost:1/v1", None) == ""
+
+
+@pytest.mark.parametrize("variable", [None, "OWN_KEY"])
+def test_a_server_that_the_user_names_gets_nothing_of_openais_environment(monkeypatch, variable):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Token: private\nAuthorization: private")
+    monkeypatch.setenv("OWN_KEY", KEY)
+    with MockServer(lambda _: {}) as server:
+        ask(cx.Chat(server.endpoint, "m", key_variable=variable), [Request(f"hello {variable}", object_schema({}))], "")
+    (headers,) = server.headers
+    assert "private" not in str(headers) and (KEY in str(headers)) == bool(variable)
 
 
 def test_only_the_named_server_hears_anything(monkeypatch, command, tmp_path):
@@ -286,7 +298,7 @@ def test_bad_settings_are_refused_at_once(endpoint, settings, message):
 def test_a_key_that_cannot_be_a_header_is_not_quoted(monkeypatch):
     monkeypatch.setitem(os.environ, "OPENAI_API_KEY", f"{KEY}\nmore")
     with pytest.raises(cx.InputError, match="Copy it again") as caught:
-        cx.Chat("http://localhost/v1", "m")
+        cx.Chat("http://localhost/v1", "m", key_variable="OPENAI_API_KEY")
     assert KEY not in str(caught.value)
 
 

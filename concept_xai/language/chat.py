@@ -126,7 +126,7 @@ def is_openai(endpoint: str) -> bool:
 # %% ../../nbs/language/01_chat.ipynb #3a5c1c9b
 def find_key(endpoint: str, variable: str | None) -> str:
     "The key in the environment's `variable`, or nothing."
-    default = "OPENAI_API_KEY" if is_openai(endpoint) or is_local(endpoint) else ""
+    default = "OPENAI_API_KEY" if is_openai(endpoint) else ""
     key = os.environ.get(variable or default, "").strip()
     if not key and (variable or is_openai(endpoint)):  # the name is not repeated: it may be the key itself
         where = "The variable that --key-variable names" if variable else "OPENAI_API_KEY"
@@ -232,16 +232,27 @@ def _read_cached(path: Path, request: Request) -> Reply | None:
     return None
 
 # %% ../../nbs/language/01_chat.ipynb #705b4d65
+_NEEDED_HEADERS = "host|accept|accept-encoding|content-length|content-type|user-agent|x-stainless-raw-response"
+
+
 def _connect(chat: Chat) -> "OpenAI":
     import openai  # slow to import, and a job that is in the cache needs none
 
+    key = find_key(chat.endpoint, chat.key_variable) or "none"
+
+    def keep_needed_headers(request: Any) -> None:
+        for name in [name for name in request.headers if not re.fullmatch(_NEEDED_HEADERS, name)]:
+            del request.headers[name]
+        request.headers["authorization"] = f"Bearer {key}"
+
+    hooks = {"request": [] if is_openai(chat.endpoint) else [keep_needed_headers]}
     direct = is_local(chat.endpoint)  # a proxy must not carry away what is meant for this machine
     return openai.OpenAI(
         base_url=chat.endpoint,
-        api_key=find_key(chat.endpoint, chat.key_variable) or "none",
+        api_key=key,
         timeout=openai.Timeout(chat.timeout, connect=min(chat.timeout, 10)),
         max_retries=chat.retries,
-        http_client=openai.DefaultHttpxClient(follow_redirects=False, trust_env=not direct),
+        http_client=openai.DefaultHttpxClient(follow_redirects=False, trust_env=not direct, event_hooks=hooks),
     )
 
 

@@ -5,6 +5,7 @@ import json
 import logging
 import zipfile
 from collections import defaultdict
+from contextlib import nullcontext
 from pathlib import Path
 from urllib.parse import quote
 
@@ -20,7 +21,7 @@ from concept_xai.clicking.store import ClickStore
 from concept_xai.data import annotation_files
 from concept_xai.data.annotation_files import read_export
 from concept_xai.data.dataset import Concept, Mark, Sample
-from concept_xai.data.shapes import read_mask
+from concept_xai.data.masks import read_mask
 from concept_xai.data.supervision import read_clicks
 from concept_xai.data.tables import write_table
 from concept_xai.training.fingerprint import samples_digest
@@ -378,3 +379,53 @@ def test_an_export_that_cannot_be_trusted_is_refused_with_its_name_and_the_place
     with pytest.raises(cx.InputError, match=message) as caught:
         read(REFUSED[message])
     assert "export" in str(caught.value).split(".")[0]
+
+
+@pytest.mark.parametrize(
+    ("files", "upload", "message"),
+    [
+        (["a 1.jpg", "a_1.jpg"], "3fa9c2d1-a_1.jpg", "could be a 1.jpg or a_1.jpg"),
+        (["a.jpg"], "3fa9c2d1-20240611-a.jpg", "not in the data"),
+        (["a.jpg"], "20240611-a.jpg", "not in the data"),
+        (["a-1.jpg"], "3fa9c2d1-a_1.jpg", "not in the data"),
+    ],
+)
+def test_an_uploads_name_never_lands_on_another_photo(files, upload, message):
+    samples = [Sample(name, Path(name), "rust", size=(120, 60), digest="9f2c") for name in files]
+    with pytest.raises(cx.InputError, match=message):
+        read_export(save([task(POINT, image=f"/data/upload/1/{upload}")]), samples, CONCEPTS)
+
+
+def test_a_photo_with_only_a_box_around_the_object_is_not_marked():
+    leaves = [{"image_id": n, "category_id": 2, "bbox": [1, 1, 118, 58]} for n in (1, 2)]
+    export = coco(BOX, *leaves, names=("rust/2.jpg", "rust/3.jpg"), categories=({"name": "lesion"}, {"name": "leaf"}))
+    assert list(read(export)) == ["rust/2.jpg"]
+
+
+def test_keypoints_in_label_studios_coco_are_refused_since_their_order_is_unknown():
+    categories = [{"name": "default", "keypoints": ["lesion", "leaf stalk"]}]
+    export = coco({"keypoints": [60, 15, 2, 0, 0, 0]}, categories=categories)
+    assert marks(export) == (CLICK,)
+    with pytest.raises(cx.InputError, match="Export the project as JSON"):
+        read(export | {"info": {"contributor": "Label Studio"}})
+
+
+@pytest.mark.parametrize(
+    ("step", "refusal"),
+    [
+        ("Resize to 240x240 (Stretch)", ""),
+        ("Resize to 240x240 (Fill (with center crop))", "moved its marks"),
+        ("Resize to 240x240 (Fit (black edges))", "moved its marks"),
+        ("Resize to 240x240 (Stretch)\r\n* 50% probability of horizontal flip", "moved its marks"),
+        ("Grayscale", "marked at 240 x 240"),
+    ],
+)
+def test_roboflows_stretched_copies_are_scaled_back_and_its_other_copies_refused(step, refusal):
+    export = coco({"bbox": [20, 80, 60, 60]}, names=("2_jpg.rf.0a1b.jpg",), size=(240, 240))
+    with zipfile.ZipFile("export.zip", "w") as archive:
+        archive.writestr("train/_annotations.coco.json", json.dumps(export))
+        archive.writestr("README.roboflow.txt", f"* crop and flip your data\n\nThe pre-processing was:\n* {step}\r\n")
+        archive.extractall("unpacked")
+    for path in (Path("export.zip"), Path("unpacked/train/_annotations.coco.json")):
+        with pytest.raises(cx.InputError, match=refusal) if refusal else nullcontext():
+            assert read_export(path, SAMPLES, CONCEPTS) == {"rust/2.jpg": (BOXED,)}

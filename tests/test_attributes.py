@@ -15,9 +15,11 @@ from sklearn.metrics import accuracy_score, f1_score
 
 import concept_xai as cx
 from concept_xai.data.dataset import Sample
+from concept_xai.data.duplicates import with_clusters
 from concept_xai.data.splits import assign_folds
 from concept_xai.datasets.leaves_and_cells import cells_folder
 from concept_xai.training.planning import plan_fit
+from concept_xai.utils.messages import quiet
 
 pytestmark = pytest.mark.usefixtures("brief_audits")
 RED, BLUE, YELLOW = (f"cytoplasm: {colour}" for colour in ("red", "blue", "yellow"))
@@ -196,8 +198,9 @@ def test_folds_keep_groups_and_copies_whole(rows):
         Sample(str(n), Path(), c, group=f"g{g}" if g % 2 else None, digest=f"d{d}") for n, (c, g, d) in enumerate(rows)
     ]
     samples += [Sample(f"own {n}", Path(), "a", digest=f"own {n}") for n in range(3)]
-    folds = assign_folds(samples, 3)
-    assert folds == assign_folds(samples[::-1], 3) and set(folds.values()) == {0, 1, 2}
+    with quiet(logging.ERROR):
+        folds, backwards = (assign_folds(with_clusters(order), 3) for order in (samples, samples[::-1]))
+    assert folds == backwards and set(folds.values()) == {0, 1, 2}
     for key in ("group", "digest"):
         pairs = {(getattr(s, key), folds[s.name]) for s in samples if getattr(s, key)}
         assert len(pairs) == len(dict(pairs))

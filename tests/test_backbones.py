@@ -235,6 +235,7 @@ def test_patches_of_14_at_384_pixels_read_378_as_the_library_does(tmp_path, monk
 
 
 PROCESSORS = {
+    "efficientnet": lambda: hf.EfficientNetImageProcessor(size={"height": 64, "width": 64}, rescale_offset=True),
     "vit": lambda: hf.ViTImageProcessor(),
     "siglip": lambda: hf.SiglipImageProcessor(),
     "clip": lambda: hf.CLIPImageProcessor(),
@@ -245,7 +246,7 @@ PROCESSORS = {
 
 
 @pytest.mark.parametrize("name", PROCESSORS)
-def test_a_view_has_the_size_colours_and_rule_of_the_image_processor(tmp_path, name):
+def test_a_view_has_the_size_and_colours_of_the_image_processor(tmp_path, name):
     FAMILIES["hf resnet"][0](tmp_path)
     (processor := PROCESSORS[name]()).save_pretrained(tmp_path)
     photo = Image.new("RGB", (900, 300), (200, 100, 50))
@@ -253,40 +254,13 @@ def test_a_view_has_the_size_colours_and_rule_of_the_image_processor(tmp_path, n
     view, theirs = load_backbone(tmp_path).view, processor(photo, return_tensors="pt").pixel_values
     ours = view.normalise(view.pixels([photo]))
     assert ours.shape == theirs.shape and torch.allclose(ours[..., -1], theirs[..., -1], atol=1e-4)
-    assert view.resize_rule == ("" if torch.allclose(ours, theirs, atol=1e-4) else "squash")
 
 
-def test_colour_steps_that_are_not_followed_are_named(tmp_path, capsys):
+def test_a_model_that_reads_blue_first_is_refused(tmp_path):
     FAMILIES["hf resnet"][0](tmp_path)
     hf.MobileViTImageProcessor().save_pretrained(tmp_path)
-    load_backbone(tmp_path)
-    assert "do_flip_channel_order, which is not followed" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("setting", "rule"),
-    [("squash", "squash"), ("longest", "pad"), ("shortest", ""), ("border", "pad"), ("center", "")],
-)
-def test_open_clips_and_timms_resize_rules_are_read(tmp_path, setting, rule):
-    if setting in ("border", "center"):
-        timm_folder("test_resnet")(tmp_path / "model")
-        change = {"pretrained_cfg": {"classifier": "fc", "crop_mode": setting}}
-    else:
-        FAMILIES["open_clip vit"][0](tmp_path / "model")
-        change = {"preprocess_cfg": {"resize_mode": setting}}
-    edit_json(*tmp_path.glob("model/*config.json"), lambda config: config | change)
-    view = load_backbone(tmp_path / "model").view
-    assert view.resize_rule == rule and set(view.cache_key()) == {"size", "mean", "std"}
-
-
-def test_a_backbone_that_was_made_for_whole_photos_gets_them_unless_told_otherwise(bird_folder, command):
-    clip_folder(image_size=32, patch_size=8, width=32, head_width=16, layers=1)(bird_folder / "clip")
-    edit_json(bird_folder / "clip/open_clip_config.json", lambda c: c | {"preprocess_cfg": {"resize_mode": "squash"}})
-    fit = ["fit", "images", "--backbone", "clip", "--method", "black-box", "--epochs", "1", "--out"]
-    for view, words, window in [("auto", "padded", (0, -24, 240, 216)), ("centre", "centre square", (24, 0, 216, 192))]:
-        (line,) = (line for line in command(*fit, view, "--view", view)[1].splitlines() if "resize rule" in line)
-        assert "squash" in line and words in line
-        assert cx.load(view).backbone.view.geometry((240, 192)).window == window
+    with pytest.raises(cx.InputError, match="blue before red"):
+        load_backbone(tmp_path)
 
 
 def test_the_names_teacher_reads_whole_patches_too(tmp_path):

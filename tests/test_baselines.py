@@ -23,6 +23,7 @@ from concept_xai.backbones.clip import Clip
 from concept_xai.backbones.encoder import Encoder
 from concept_xai.backbones.sources import load_backbone
 from concept_xai.data.dataset import Concept, Dataset, Sample
+from concept_xai.data.geometry import View
 from concept_xai.data.images import open_photo
 from concept_xai.data.tables import read_table
 from concept_xai.datasets.synthetic_dataset import example_birds
@@ -141,7 +142,7 @@ def test_label_free_weeds_by_a_sentence_model(small):
 
 
 def test_methods_that_score_with_clip_give_its_own_numbers(small):
-    clip, path = Clip(str(tiny_clip()), torch.device("cpu")), small.samples[0].path
+    clip, path = Clip(str(tiny_clip()), torch.device("cpu"), like=View(whole=True)), small.samples[0].path
     image = clip.model.encode_image(clip.encoder.view.normalise(clip.encoder.view.pixels([open_photo(path)])))
     texts = clip.model.encode_text(clip.tokenizer([concept.name for concept in small.concepts]))
     labo, post_hoc = (quick(small, "labo").explain(path), quick(small, "pcbm", source="text").explain(path))

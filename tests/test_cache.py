@@ -172,7 +172,7 @@ def read_only(folder):
 @pytest.mark.skipif(sys.platform != "linux", reason="it uses Linux's permissions")
 def test_a_read_only_cache_serves_what_it_has_and_the_rest_is_computed_once(small, tiny_weights, cache, capsys):
     def fit():
-        return cx.fit(small, backbone=Counting(), image_size=64, epochs=2).state_dict()
+        return cx.fit(small, backbone=Counting(), image_size=64, view="centre", epochs=2).state_dict()
 
     Encoder(load_backbone(Counting(), 64)).source(small.split("train")[:16])
     with read_only(cache):

@@ -45,8 +45,8 @@ def test_a_card_has_the_audits_figures_and_doubts_and_refuses_another_fits(
 
 def test_migrating_an_audit_adds_the_keys_that_it_lacks_and_changes_no_other():
     old = json.loads(OLD_AUDIT.read_text(encoding="utf-8"))
-    assert migrate_audit(old) == old | {"model": "", "run_digest": None, "attributes": {}}
-    current = old | {"model": "a run", "run_digest": "1f", "attributes": {"shape": {}}}
+    assert migrate_audit(old) == old | {"model": "", "run_digest": None, "attributes": {}, "confusion": {}}
+    current = old | {"model": "a run", "run_digest": "1f", "attributes": {"shape": {}}, "confusion": {"a": {}}}
     assert migrate_audit(current) == current
 
 
@@ -111,6 +111,20 @@ def test_a_card_is_replaced_until_its_owner_edits_it(run, command):
         status, _, errors = command("export", run, "--card")
         assert status == 2 and "--overwrite" in errors and card.read_text(encoding="utf-8") == text
     assert command("export", run, "--card", "--overwrite")[0] == 0 and card.read_text(encoding="utf-8") == written
+
+
+@pytest.mark.parametrize("edit", ["", "Thanks.\n"])
+def test_another_model_in_the_folder_retires_the_card_and_keeps_any_edits(run, command, edit):
+    command("export", run, "--card")
+    with (run / "README.md").open("a", encoding="utf-8") as card:
+        card.write(edit)
+    text, other = (run / "README.md").read_bytes(), cx.load(STORED / "format-2/black-box")
+    other.save(run, overwrite=True)
+    assert not (run / "README.md").exists() and [file.read_bytes() for file in run.glob("*.md")] == [text] * bool(edit)
+
+    command("export", run, "--card")
+    other.save(run, overwrite=True)
+    assert (run / "README.md").exists()  # it still describes the model
 
 
 def test_export_needs_an_output_and_spares_what_it_reads(run, command):

@@ -134,7 +134,7 @@ def test_a_list_keeps_groups_together_and_names_as_text(small):
     assert not {s.group for s in data.split("train")} & {s.group for s in data.split("test")}
 
     write_table(Path("list.csv"), ["image", "class", "group", "split"], [(*rows[0], "train"), (*rows[1], "test")])
-    with pytest.raises(cx.InputError, match="'patient 0' has photos in both"):
+    with pytest.raises(cx.InputError, match="in training too, such as 'patient 0'"):
         cx.load_data("list.csv")
 
 
@@ -160,7 +160,7 @@ def test_the_real_birds_read_as_their_notes_say():
         pytest.skip("needs the sample of CUB in ../shared/data")
     own = cx.load_data(folder)
     data = cx.load_data(folder / "CUB_200_2011", concepts=folder / "concepts.csv", clicks=folder / "clicks-20.csv")
-    assert repr(data) == "2889 photos (1500 train, 1389 test), 50 classes, 72 concepts"
+    assert repr(data) == "2889 photos (1500 train, 1388 test, 1 left out), 50 classes, 72 concepts"
     assert len({concept.name for concept in own.concepts}) == 312
     assert own.bundled_concepts and not data.bundled_concepts
     assert len(set(data.concepts) & set(own.concepts)) > 60  # that table was made from these attributes

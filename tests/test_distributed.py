@@ -71,7 +71,7 @@ def test_features_that_will_not_fit_are_streamed_to_the_same_weights(small, tmp_
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2_000_000))
         streamed = fit()
-    assert "would need 2.7 MB, and has room for 1.6 MB" in capsys.readouterr().err  # 36 x 65 x (512 + 64) x 2 bytes
+    assert "would need 3.4 MB, and has room for 1.6 MB" in capsys.readouterr().err  # 36 x 81 x (512 + 64) x 2 bytes
     assert not list(tmp_path.rglob("*.f16"))
     torch.testing.assert_close(streamed, fit(), atol=1e-3, rtol=1e-3)
     monkeypatch.setenv("CONCEPT_XAI_CACHE_LIMIT", "0")

@@ -67,7 +67,8 @@ def test_the_dots_of_a_map_grid_are_the_peaks(explanation):
     (axis,) = cx.plot_maps(explanation[:2], explanation.concepts[3:5]).axes
     dots = torch.tensor(np.array([line.get_xydata()[0] for line in axis.lines])).view(2, 2, 2).float()
     for row, geometry in enumerate(explanation.geometry[:2]):
-        shares = geometry.to_view(explanation.peak[row, 3:5]) / geometry.view_size
+        size = torch.tensor(geometry.photo_size)
+        shares = 0.5 + (explanation.peak[row, 3:5] - size / 2) / size.max()  # each lies in the middle of a square
         torch.testing.assert_close(dots[row], shares + torch.tensor([[0, row], [1, row]]), atol=0.016, rtol=0)
 
 

@@ -98,7 +98,7 @@ def test_a_run_keeps_its_shape_its_findings_and_what_is_familiar(leaf_model, exp
 
 
 @pytest.mark.parametrize(
-    ("settings", "shape", "whole"), [({"view": "whole"}, (12, 12), True), ({"image_size": 64}, (8, 8), False)]
+    ("settings", "shape", "whole"), [({"view": "centre"}, (12, 12), False), ({"image_size": 64}, (8, 16), True)]
 )
 def test_a_named_view_or_size_is_kept(settings, shape, whole):
     data = load(clicks="clicks.csv")
@@ -115,7 +115,7 @@ def test_findings_without_marks_are_left_to_their_names(leaves):
 def test_large_regions_need_no_more_patches(boxed):
     data, backbone = plan_fit(boxed).data, load_backbone("tiny-birds")
     large = [replace(s, marks=(Mark("lesion", box=(0, 0, 60, 60)),)) for s in data.samples]
-    views = [choose_view(data, photos, "auto", None, square=False) for photos in (data.samples, large)]
+    views = [choose_view(data, photos, whole=True) for photos in (data.samples, large)]
     assert [view.apply(backbone).cells for view in views] == [(16, 32), (12, 24)]
 
 
@@ -134,7 +134,7 @@ def test_the_other_methods_fit_wide_photos(method, brief_heads):
     data = load(clicks="clicks.csv")
     data = replace(data, samples=tuple(s for s in data.samples if int(s.path.stem) % 30 < 4))
     one = fit(data, method, 1, {"clip_model": tiny_clip(), "names_model": tiny_clip()}).explain(data.samples[1].path)
-    assert one.geometry[0].whole == (method not in ("labo", "sparse-cbm")) and not any(one.regions[0])
+    assert one.geometry[0].window == (0, 0, 256, 128) and not any(one.regions[0])
     assert one.html() and one.logits.isfinite().all()
 
 
@@ -254,3 +254,9 @@ def test_the_audit_counts_what_the_json_shows(leaf_model, explained, boxed, comm
     assert figure["value"] == pytest.approx(100 * np.mean(shown), abs=1.5) and figure["controls"]["swapped"] < 40
     rows = {row["metric"]: row for row in csv.DictReader((tmp_path / "a.csv").read_text().splitlines())}
     assert float(rows["findings_shown"]["swapped"]) == figure["controls"]["swapped"]
+
+
+def test_one_lesion_on_each_photo_is_a_finding_where_a_class_has_no_concept():
+    data = load(clicks="clicks.csv")
+    single = replace(data, samples=tuple(replace(sample, marks=sample.marks[:1]) for sample in data.samples))
+    assert all(concept.finding for concept in plan_fit(single).data.concepts)

@@ -32,7 +32,9 @@ def write_leaves(folder):
                     clicks.append((f"{name}/{number}.png", "spot", *spot))
             leaf.save(folder / "leaves" / name / f"{number}.png")
     write_table(folder / "clicks.csv", ["image", "part", "x", "y"], clicks)
-    (folder / "concepts.csv").write_text("class,concept,part\nrust,red spot,spot\nmildew,yellow spot,spot\n")
+    (folder / "concepts.csv").write_text(
+        "class,concept,part,finding\nrust,red spot,spot,no\nmildew,yellow spot,spot,no"
+    )
     return cx.load_data(folder / "leaves", concepts=folder / "concepts.csv", clicks=folder / "clicks.csv")
 
 

@@ -10,6 +10,7 @@ import pytest
 from huggingface_hub import constants
 
 import concept_xai as cx
+from concept_xai.training.runs import fetch_run_file
 
 STORED = Path(__file__).parent / "stored"
 NAME, FIRST, SECOND = "hf-hub:someone/birds", "1" * 40, "2" * 40
@@ -85,6 +86,16 @@ def test_both_files_come_from_one_commit_and_the_next_load_gets_the_newer_one(hu
 @pytest.mark.parametrize("revision", [SECOND, "refs/pr/1"])
 def test_a_revision_can_be_named(hub, revision):
     assert cx.load(f"{NAME}@{revision}").method == "lcbm"
+
+
+def test_an_update_that_breaks_off_leaves_the_older_copy_in_use(hub, monkeypatch, capsys):
+    cx.load(NAME)
+    hub.refs["main"] = SECOND
+    fetch_run_file(NAME, "config.json")
+    with monkeypatch.context() as patch:
+        patch.setattr(constants, "HF_HUB_OFFLINE", True)
+        assert cx.load(NAME).method == "bi-ice" and FIRST[:8] in capsys.readouterr().err
+    assert cx.load(NAME).method == "lcbm"
 
 
 def test_a_downloaded_run_opens_without_the_hub(hub, monkeypatch):

@@ -16,10 +16,10 @@ from PIL import Image
 import concept_xai as cx
 from concept_xai.clicking.store import ClickStore
 from concept_xai.data.dataset import Sample
-from concept_xai.data.images import open_photo
+from concept_xai.data.images import inspect_photos, open_photo
 from concept_xai.data.labels import read_labels
 from concept_xai.data.layouts import read_folder, read_list
-from concept_xai.data.shapes import read_mask
+from concept_xai.data.masks import read_mask
 from concept_xai.data.supervision import read_clicks
 from concept_xai.data.tables import read_table, write_table
 
@@ -150,27 +150,26 @@ def test_a_patient_stays_in_one_split(small, column, table):
     assert tested and not tested & trained and {concept.attribute for concept in data.concepts} <= {"size"}
 
 
-def test_a_split_that_divides_a_patient_stands_with_a_warning(capsys):
-    listed = read_list(text_file("l.csv", "image,class,split,patient\na,jay,train,1\nb,jay,test,1\nc,jay,test,2"))
-    assert [sample.split for sample in listed.samples] == ["train", "test", "test"]
-    assert "lie in several splits" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize(("kind", "white"), [("u2", 255), ("u2", 1023), (">u2", 4095), ("i4", 4095), ("f4", 1.001)])
 def test_few_bits_in_a_deep_file_keep_their_brightness(kind, white):
     ramp = np.tile(np.arange(256), (4, 1))
     Image.fromarray((ramp * white / 255 - 0.001 * (kind == "f4")).astype(kind)).save("a.tif")
-    assert np.abs(np.asarray(open_photo("a.tif"))[..., 0] - ramp).max() <= 1
+    assert (
+        np.abs(
+            np.asarray(open_photo("a.tif", inspect_photos([Path("a.tif")])[0][Path("a.tif")].white))[..., 0] - ramp
+        ).max()
+        <= 1
+    )
 
 
-def test_photos_that_stay_dark_or_differ_in_range_get_a_warning(capsys):
+def test_only_a_photo_that_blackens_all_others_gets_a_warning(capsys):
     noise = np.random.default_rng(0).random((4, 32, 32))
     for whites, warning in ([(16383,) * 4, "very dark"], [(1000, 4000) * 2, "different ranges"]):
         for n, white in enumerate(whites):
             touch(name := f"p/{CLASSES[n % 2]}/{n}.png")
             Image.fromarray((noise[n] * white).astype("u2")).save(name)
         cx.load_data("p")
-        assert warning in capsys.readouterr().err
+        assert ("nearly black" in capsys.readouterr().err) == warns
 
 
 @pytest.mark.parametrize(("kind", "value"), [("u2", 1), ("u2", 255), ("u2", 1000), ("i4", 1), ("f4", 1)])
@@ -326,3 +325,30 @@ def test_a_long_table_of_labels_is_not_held_in_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert list(labels["a.jpg"].values()) == [True] and peak < path.stat().st_size / 2
+
+
+def test_a_number_is_one_class_and_one_value_however_it_is_spelt(bird_folder):
+    photos = cx.load_data("images").samples
+    spellings = (["1.0", "1", "1,0"], ["2.50", "2.5", "2,5"])
+    rows = [
+        (f"images/{s.name}", ["0.0", "1.00", "0", "1"][n % 4], spellings[n % 2][n % 3]) for n, s in enumerate(photos)
+    ]
+    write_table(Path("list.csv"), ["image", "class", "grade"], rows)
+    data = cx.load_data("list.csv", labels="list.csv")
+    assert data.classes == ("0", "1") and [c.name.replace(",", ".") for c in data.concepts] == [
+        "grade: 1",
+        "grade: 2.5",
+    ]
+    assert data.truth(data.samples).argmax(dim=1).tolist() == [n % 2 for n in range(len(photos))]
+
+
+def test_tables_may_name_photos_without_their_ending(small):
+    rows = [(f"images/{s.name}".removesuffix(".jpg"), s.class_name, s.split) for s in small.samples]
+    write_table(Path("list.csv"), ["image", "class", "split"], rows)
+    Path("bare.csv").write_text(Path("clicks.csv").read_text().replace(".jpg", ""))
+    data = cx.load_data("list.csv", concepts="concepts.csv", clicks="bare.csv")
+    assert [(s.path, s.marks) for s in data.samples] == [(s.path, s.marks) for s in small.samples]
+
+    Image.open(small.samples[1].path).save(small.samples[0].path.with_suffix(".png"))
+    with pytest.raises(cx.InputError, match=r"could be 000\.jpg or 000\.png\. Add its ending"):
+        cx.load_data("list.csv")

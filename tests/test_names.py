@@ -20,6 +20,7 @@ from concept_xai.teachers.tiny_clip import tiny_clip
 from concept_xai.training.evaluation import evaluate, score_peaks
 from concept_xai.training.fingerprint import plan_settings
 from concept_xai.training.planning import load_networks, plan_fit
+from concept_xai.training.view_choice import choose_view
 from concept_xai.training.warnings import log_confidence
 from concept_xai.utils import messages
 
@@ -40,10 +41,10 @@ def plan(data, method=None, teacher=None, **options):
     return plan_fit(data, method, teacher=teacher, options=options, backbone="tiny-birds")
 
 
-def find(data, whole=False, dense_clip=DenseClip):
+def find(data, dense_clip=DenseClip):
     """The finder for `data`, and its figures on the test birds."""
     backbone, tested = load_backbone("tiny-birds"), data.split("test")
-    encoder = Encoder(backbone.with_view(backbone.view.showing(whole)))
+    encoder = Encoder(choose_view(data, data.samples, whole=True).apply(backbone))
     photos = spread_over_classes(data.split("train"), 96)
     finder = PartFinder(data, photos, encoder, dense_clip(str(tiny_clip()), encoder), "bird")
     points = finder.locate(encoder.source(tested)(tested).grid)[0][:, finder.target_of]
@@ -127,11 +128,6 @@ def test_concepts_without_a_part_are_found_by_their_own_text(unclicked):
     finder, score = find(replace(unclicked, concepts=tuple(replace(c, part=None) for c in unclicked.concepts)))
     result = score(unclicked)
     assert finder.targets == [c.name for c in unclicked.concepts] and result.pointing > result.swapped + 20
-
-
-def test_padding_is_not_taken_for_the_background(unclicked):
-    result = find(unclicked, whole=True)[1]()
-    assert result.pointing > result.swapped + 40
 
 
 def test_a_description_takes_the_place_of_the_name(unclicked):

@@ -28,7 +28,7 @@ from concept_xai.methods.registry import METHODS
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests/stored"
 LEAVES = STORED / "format-5-findings/focused"
-TEN_LINES = re.search(r"```python\n(.*?)```", (ROOT / "docs/sharing.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+RECIPE = re.search(r"```python\n(.*?)```", (ROOT / "docs/sharing.md").read_text(encoding="utf-8"), re.DOTALL)[1]
 
 
 def metadata(file):
@@ -66,7 +66,7 @@ def exported(tmp_path_factory):
 def test_the_file_agrees_with_explain_and_stands_alone(exported):
     assert_agrees(cx.load(LEAVES), exported)
     onnx.checker.check_model(exported)
-    assert list(exported.parent.iterdir()) == [exported] and metadata(exported)["concept_xai_onnx"] == 1
+    assert list(exported.parent.iterdir()) == [exported] and metadata(exported)["concept_xai_onnx"] == 2
     assert not [text for text in (str(ROOT), sys.prefix, ".py") if text.encode() in exported.read_bytes()]
 
 
@@ -78,14 +78,16 @@ def test_the_file_can_flag_unfamiliar_photos(exported):
     assert (found < metadata(exported)["unfamiliar_below"]).tolist() == model.explain(images).unfamiliar == [True]
 
 
-def test_the_manuals_ten_lines_classify_as_explain_does(exported, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("padded", [True, False])
+def test_the_manuals_recipe_classifies_as_explain_does(exported, focused, padded, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    Path("model.onnx").write_bytes(exported.read_bytes())
+    model = cx.load(LEAVES) if padded else focused
+    Path("model.onnx").write_bytes(exported.read_bytes()) if padded else cx.export_onnx(model, "model.onnx")
     (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
     open_photo(STORED / "bird.png").resize((90, 140)).save("photo.jpg", exif=exif)
-    found, names = cx.load(LEAVES).explain("photo.jpg"), {}
-    exec(TEN_LINES, names)
-    assert len(TEN_LINES.splitlines()) == 10 and not re.search("torch|concept_xai", TEN_LINES)
+    found, names = model.explain("photo.jpg"), {}
+    exec(RECIPE, names)
+    assert not re.search("torch|concept_xai", RECIPE)
     assert capsys.readouterr().out == found.classes[found.predictions[0]] + "\n"
     assert names["logits"] == pytest.approx(found.logits.numpy(), abs=1e-4)
 
@@ -104,7 +106,7 @@ def test_the_ten_lines_make_the_very_pixels_of_each_view(view, monkeypatch):
     ]:
         photo, names = noise.crop((0, 0, *size)), {}
         monkeypatch.setattr(Image, "open", lambda _, photo=photo: photo)
-        exec(TEN_LINES, names)
+        exec(RECIPE, names)
         assert np.array_equal(names["seen"], view.geometry(size).view(photo)), size
 
 

@@ -45,7 +45,7 @@ def passes(monkeypatch):
     found, read = [], Backbone.read
 
     def recorded(self, pixels):
-        found.append((len(pixels), (features := read(self, pixels)).grid.dtype))
+        found.append((len(pixels), (features := read(self, pixels)).token.dtype))
         return features
 
     monkeypatch.setattr(Backbone, "read", recorded)
@@ -84,6 +84,18 @@ def test_a_fit_in_bfloat16_is_near_the_exact_one_and_its_sums_are_exact(fast, sm
     assert passes[-1][1] == torch.float32
 
 
+@pytest.mark.parametrize("at_fit", [True, False])
+def test_a_run_answers_as_it_was_fitted_on_another_processor(fast, small, passes, monkeypatch, at_fit):
+    photos = [sample.path for sample in small.split("test")[:3]]
+    monkeypatch.setattr(precision, "has_bfloat16", lambda _: at_fit)
+    (model := cx.fit(small, "black-box", **BRIEF)).save("run")
+    then = model.explain(photos).logits
+    monkeypatch.setattr(precision, "has_bfloat16", lambda _: not at_fit)
+    assert torch.equal(cx.load("run", device="cpu").explain(photos).logits, then)
+    assert passes[-1][1] == (torch.bfloat16 if at_fit else torch.float32)
+    assert not torch.equal(cx.load("run", device="cpu", precision="auto").explain(photos).logits, then)
+
+
 def test_an_older_run_stays_in_fp32_unless_another_precision_is_asked_for(fast, command, tmp_path):
     run, photo = STORED / "format-4-gates/focused", STORED / "bird.png"
 
@@ -105,9 +117,9 @@ def test_explain_reads_the_cache_and_gives_what_it_would_without(fast, small, pa
     passes.clear()
     cached = model.explain(photos)
     assert [count for count, _ in passes] == [3]
-    shutil.rmtree(Path(os.environ["CONCEPT_XAI_CACHE"], "features-3"))
+    shutil.rmtree(Path(os.environ["CONCEPT_XAI_CACHE"], "features-4"))
     torch.testing.assert_close(model.explain(photos).scores, cached.scores, atol=2e-5, rtol=0)
-    assert passes[-1][0] == 8 and not Path(os.environ["CONCEPT_XAI_CACHE"], "features-3").exists()
+    assert passes[-1][0] == 8 and not Path(os.environ["CONCEPT_XAI_CACHE"], "features-4").exists()
 
 
 def test_a_callers_autocast_does_not_reach_the_cache(fast, small):

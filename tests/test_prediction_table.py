@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 import concept_xai as cx
+from concept_xai.cli.outputs import PredictionTable
 from concept_xai.datasets.leaves_and_cells import leaves_folder
 
 STORED = Path(__file__).parent / "stored"
@@ -123,6 +124,19 @@ def test_rows_of_photos_that_changed_meanwhile_are_not_kept(stopped, command):
     table = pd.read_csv("out.csv", index_col="image")
     assert len(table) == 35 and table.index.is_unique and str(removed) not in table.index
     assert table["probability"][str(edited)] == pytest.approx(table["probability"][str(other)], abs=1e-5)
+
+
+def test_a_second_command_cannot_write_a_table_that_is_being_written(opened, command, monkeypatch):
+    rivals, finish = [], PredictionTable.finish
+
+    def finish_after_a_rival(table):
+        monkeypatch.setattr(PredictionTable, "finish", finish)
+        rivals.append(command(*EXPLAIN))
+        finish(table)
+
+    monkeypatch.setattr(PredictionTable, "finish", finish_after_a_rival)
+    assert command(*EXPLAIN)[0] == 0 and len(rows_of()) == 36
+    assert rivals[0][0] == 2 and "Another command is writing" in rivals[0][2] and command(*EXPLAIN)[0] == 0
 
 
 def test_another_model_starts_the_table_again(stopped, command):

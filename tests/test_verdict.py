@@ -10,7 +10,9 @@ from fixtures.planted_models import FAULTY_READERS, doubtful_reader, faulty_mode
 
 import concept_xai as cx
 from concept_xai.auditing.measures import CONTROL_MEANINGS, METRICS
+from concept_xai.auditing.text import overall_verdict
 from concept_xai.data.dataset import Mark
+from concept_xai.data.images import open_photo
 
 pytestmark = pytest.mark.usefixtures("brief_audits")
 PERFECT = FAULTY_READERS["perfect"]
@@ -24,6 +26,51 @@ def answers(model, data=None, **settings):
 def with_marks(marks):
     data = tile_dataset()
     return replace(data, samples=tuple(replace(sample, marks=marks(sample)) for sample in data.samples))
+
+
+def naming(predict):
+    """A model that names the class `predict(true class, number of the photo)`."""
+    data = tile_dataset()
+    seen = {}
+    for number, sample in enumerate(data.samples):
+        true = data.classes.index(sample.class_name)
+        seen[open_photo(sample.path).tobytes()] = 12 * data.class_table[predict(true, number // 5)] - 6
+    order = [
+        [concept.name for concept in data.concepts].index(name)
+        for name in faulty_model("perfect").explain(sample.path).concepts
+    ]
+
+    def read(pixels):
+        keys = ((255 * view).round().byte().permute(1, 2, 0).numpy().tobytes() for view in pixels)
+        return torch.stack([seen[key][order] for key in keys])
+
+    return planted_model(read)
+
+
+def test_beating_the_largest_class_is_no_yes_at_low_accuracy():
+    balanced = [sample for number, sample in enumerate(tile_dataset().samples) if number % 5 < 4]
+    model = naming(lambda true, turn: true if turn % 16 < 7 else (true + 1 + turn % 3) % 4)
+    trust, result = answers(model, replace(tile_dataset(), samples=tuple(balanced)), sample=0)
+    assert result.metrics["accuracy"].value == 43.75 and result.metrics["accuracy"].beats("majority")
+    assert trust["classes"] == "no"
+    assert overall_verdict(result.verdict).startswith("Do not rely on it. Its weakest point is its accuracy. It names")
+
+
+def test_a_model_that_passes_many_defects_as_sound_is_a_no_and_the_matrix_shows_them():
+    trust, result = answers(naming(lambda true, turn: 0 if turn % 2 else true), sample=0)
+    assert result.metrics["accuracy"].value == 70 and result.metrics["balanced_accuracy"].value > 60
+    assert trust["classes"] == "no" and "It calls 50% of the other classes' photos 'a'." in result.verdict[0].text
+    assert result.record()["confusion"] == {"a": {"a": 32}, **{name: {"a": 8, name: 8} for name in "bcd"}}
+    assert "| 2. b | 8 | 8 | 0 | 0 |" in result.markdown() and result.html().count('class="wrong"') == 3
+
+
+@pytest.mark.parametrize(("shift", "lead"), [(1, "Do not rely on it."), (0, "Too little could be judged")])
+def test_a_few_photos_never_give_no_fault(shift, lead):
+    data = tile_dataset(tables=())
+    _, result = answers(naming(lambda true, _: (true + shift) % 4), replace(data, samples=data.samples[:78]), sample=0)
+    headline = overall_verdict(result.verdict)
+    assert result.photos == 8 and headline.startswith(lead)
+    assert "its maps" in headline.partition("Not judged:")[2]
 
 
 def test_black_paint_that_breaks_a_model_shows_nothing_of_its_parts_or_its_background():

@@ -7,6 +7,7 @@ __all__ = ['AUDIT_FORMAT', 'Audit', 'audit']
 
 # %% ../../nbs/auditing/17_audits.ipynb #e5255453
 import io
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -67,6 +68,7 @@ class Audit(AuditResults):
                 for name, curve in self.curves.items()
             },
             "classes": _records(self.classes),
+            "confusion": {name: dict(row) for name, row in self.confusion.items()},
             "concepts": _records(self.concepts),
             "attributes": _records(self.attributes),
             "by": {column: _records(table) for column, table in self.by.items()},
@@ -125,6 +127,14 @@ def _outcomes(measured: Measurements) -> dict[str, Tensor]:
         if measure.name == "pointing" and not measure.over:
             outcomes["hits"], outcomes["tries"] = measure.statistic.arrays
     return outcomes
+
+
+def _confusion(context: AuditContext) -> dict[str, dict[str, int]]:
+    names, confusion = context.eval_set.data.classes, defaultdict[str, dict[str, int]](dict)
+    pairs = zip(context.eval_set.classes.tolist(), context.predictions.predicted.tolist(), strict=True)
+    for (true, predicted), count in sorted(Counter(pairs).items()):
+        confusion[names[true]][names[predicted]] = count
+    return dict(confusion)
 
 
 def _describe(model: Explainer) -> str:
@@ -199,6 +209,7 @@ def audit(
         skipped=skipped,
         curves=measured.curves(),
         classes=measured.table("classes", eval_set.data.classes, sort_by=("recall", "auroc")),
+        confusion=_confusion(context),
         concepts=measured.table("concepts", eval_set.example.concepts, sort_by=("pointing", "concept_auroc")),
         attributes=measured.table("attributes", attributes_of(eval_set.data), sort_by=("attribute_f1",)),
         by={

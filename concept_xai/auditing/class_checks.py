@@ -7,6 +7,7 @@ __all__ = ['CLASS_CHECKS', 'NOTHING_TO_LOSE', 'majority_logits', 'baseline_input
 
 # %% ../../nbs/auditing/07_class_checks.ipynb #656b285a
 import logging
+from collections import Counter
 from collections.abc import Iterator
 
 import torch
@@ -20,7 +21,7 @@ from ..backbones.normalisation import Standardise
 from ..core.sparse_head import fit_logistic_head, fit_sparse_head
 from ..data.tables import normalise_name
 from ..metrics import classification
-from ..metrics.bootstrap import MODEL, macro_average, ratio
+from ..metrics.bootstrap import MODEL, macro_average, ratio, share_interval
 from ..utils.messages import quiet
 
 # %% ../../nbs/auditing/07_class_checks.ipynb #66bd7c37
@@ -121,22 +122,43 @@ def only_guesses(results: AuditResults) -> bool:
     return len(results.classes) < 2 or not any(accuracy.beats("majority") for accuracy in accuracies)
 
 
-@_accuracy.verdict("classes", "Does it name the right class?", rests_on="accuracy")
+def _most_absorbed(results: AuditResults) -> tuple[float, str]:
+    "The largest share of the other classes' photos that goes to one class, and that class."
+    wrong = Counter[str]()
+    for true, row in results.confusion.items():
+        wrong.update({predicted: count for predicted, count in row.items() if predicted != true})
+    others = {name: results.photos - sum(results.confusion.get(name, {}).values()) for name in wrong}
+    return max(((wrong[name] / others[name], name) for name in wrong), default=(0, ""))
+
+
+@_accuracy.verdict("classes", "Does it name the right class?")
 def _classes_verdict(results: AuditResults) -> Answer:
-    if len(results.classes) < 2:
-        return "unknown", "All of the photos are of one class, so a model could get them right by always naming it."
-    right, balanced = results.reliable["accuracy"], results.reliable["balanced_accuracy"]
+    right, balanced = results.metrics["accuracy"], results.metrics["balanced_accuracy"]
+    if not right.reliable or len(results.classes) < 2:
+        if share_interval(right.value / 100, results.groups)[1] < 0.5:
+            return "no", f"It names the right class for only {right.value:.0f}% of {results.photos} new photos."
+        if right.reliable:
+            return "unknown", "All of the photos are of one class, so a model could get them right by always naming it."
+        trust, text = results.not_measured("accuracy")
+        return trust, f"{text} It is right on {right.value:.0f}% of these {results.photos}."
     if only_guesses(results):
         figures = right.against("majority")
         return "no", f"It is not significantly better than always naming the largest class ({figures})."
-    black_box = right.controls.get("black_box")
+
+    black_box, (absorbed, absorbing) = right.controls.get("black_box"), _most_absorbed(results)
+    worst, recall = next((name, row["recall"]) for name, row in results.classes.items())
+    doubts = {
+        f"It calls {absorbed:.0%} of the other classes' photos {absorbing!r}.": absorbed > 0.15,
+        "That is not significantly more than the largest class alone would give.": not right.beats("majority"),
+        f"Small classes fare worse: the balanced accuracy is {balanced.value:.0f}%.": balanced.value < right.value - 10,
+        f"It finds only {recall.value:.0f}% of the class {worst!r}.": recall.reliable and recall.high < 50,
+    }
     text = f"It names the right class for {right.value:.0f}% of new photos"
     text += f"; a black box gets {black_box.value:.0f}%." if black_box else "."
-    if not right.beats("majority"):
-        return "partly", f"{text} That is not significantly more than the largest class alone would give."
-    if balanced.value < right.value - 10:
-        return "partly", f"{text} Small classes fare worse: the balanced accuracy is {balanced.value:.0f}%."
-    return graded(yes=not black_box or right.margins["black_box"].high >= -5), text
+    lowest = min(right.value, balanced.value)
+    keeps_up = not black_box or right.margins["black_box"].high >= -5
+    trust = graded(yes=lowest >= 80 and keeps_up and not any(doubts.values()), no=lowest < 50 or absorbed > 1 / 3)
+    return trust, " ".join([text, *(doubt for doubt, holds in doubts.items() if holds)])
 
 # %% ../../nbs/auditing/07_class_checks.ipynb #2e3a3836
 @CLASS_CHECKS.check(

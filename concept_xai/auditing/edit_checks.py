@@ -9,7 +9,7 @@ __all__ = ['EDIT_CHECKS', 'ImageEditor', 'make_editor', 'check_deletion', 'check
 # %% ../../nbs/auditing/12_edit_checks.ipynb #02bf220e
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import torch
 from PIL import Image
@@ -22,10 +22,11 @@ from .eval_set import EvalSet, explain_checked
 from .map_checks import NEEDS_MARKS, NEEDS_OBJECT
 from .predictions import seeded_sample
 from .results import Answer, AuditResults, Measure, concept_hit_rates, graded, hit_rate
+from ..backbones.photo_cache import open_sample
 from ..core.explanation import Explainer, Explanation
 from ..core.model import Model, overrides_explain
 from ..data.dataset import Mark
-from ..data.images import decode_photo
+from ..data.geometry import View
 from ..data.marks import object_mask, region_mask
 from ..datasets.birds import BIRD_CONCEPTS
 from ..datasets.synthetic_dataset import make_species
@@ -48,17 +49,20 @@ class ImageEditor:
     _unedited: dict[int, tuple[Tensor, int]] = field(default_factory=dict)
 
     @property
-    def size(self) -> int:
-        "Views are edited as squares of this side."
-        return max(self.eval_set.example.geometry[0].extent)
+    def model_view(self) -> View:
+        return self.model.backbone.view if isinstance(self.model, Model) else self.eval_set.view
+
+    def shape(self, row: int) -> tuple[int, int]:
+        "The (height, width) at which the photo in that `row` is seen and edited."
+        width, height = self.model_view.geometry(self.eval_set.photos[row].size).extent
+        return height, width
 
     def explain(self, views: Sequence[Image.Image]) -> Explanation:
-        return explain_checked(self.model, [view.resize(self.eval_set.example.geometry[0].extent) for view in views])
+        return explain_checked(self.model, views)
 
     def unedited(self, row: int, view: Image.Image) -> tuple[Tensor, int]:
         "The presence (concepts,) and the predicted class for the untouched `view` of the photo in that `row`."
-        model = self.model
-        saw_this_view = isinstance(model, Model) and not (overrides_explain(model) or model.backbone.view.height)
+        saw_this_view = isinstance(self.model, Model) and not overrides_explain(self.model)
         if saw_this_view and self.predicted is not None:
             return self.presence[row], int(self.predicted[row])
         if row not in self._unedited:
@@ -79,12 +83,12 @@ class ImageEditor:
 
     def view(self, row: int) -> Image.Image:
         min_side = self.model.photo_encoder.inference.min_side if isinstance(self.model, Model) else 0
-        image = decode_photo(self.eval_set.photos[row].path, min_side).image
-        return replace(self.eval_set.frames[row].scaled(self.size), photo_size=image.size).view(image)
+        photo, view = self.eval_set.photos[row], self.model_view
+        return view.show(open_sample(photo, min_side, view if isinstance(self.model, Model) else None), photo.size)
 
     def region(self, row: int, marks: Sequence[Mark]) -> Tensor:
-        "Of some `marks` on the photo in that `row`, (size, size)."
-        return region_mask(marks, self.eval_set.frames[row], self.size, self.square)
+        "Of some `marks` on the photo in that `row`, (height, width)."
+        return region_mask(marks, self.eval_set.frames[row], self.shape(row), self.square)
 
 # %% ../../nbs/auditing/12_edit_checks.ipynb #3d03c4c9
 _HAS_SAMPLE: Requirement = (lambda audit: audit.sample, "needs a --sample above 0")
@@ -271,7 +275,7 @@ def _background(audit: AuditContext) -> Iterator[Measure]:
     right = torch.zeros(3, len(boxed))
     tried = torch.zeros_like(boxed)
     for row, view, _ in editor.views(boxed | eval_set.has_marks, "Hiding objects"):
-        inside = object_mask(eval_set.photos[row], eval_set.view, editor.size, editor.square)
+        inside = object_mask(eval_set.photos[row], eval_set.view, editor.shape(row), editor.square)
         if inside.any():
             edited = editor.explain([edits.black_out(view, inside), edits.black_out(view, ~inside)]).predictions
             right[:, row] = torch.tensor([*edited.tolist(), editor.unedited(row, view)[1]]) == eval_set.classes[row]

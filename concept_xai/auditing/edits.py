@@ -26,17 +26,17 @@ EDITED_SQUARE = 48  # the pixels in 224 that an edit covers around a point, unle
 
 
 def black_out(view: Image.Image, region: Tensor) -> Image.Image:
-    "`view` with zeros in a `region` (size, size)."
+    "`view` with zeros in a `region` (height, width)."
     return Image.fromarray(np.asarray(view) * ~region.numpy()[..., None])
 
 # %% ../../nbs/auditing/03_edits.ipynb #486fb53c
 def far_region(region: Tensor, others: Iterable[Tensor]) -> Tensor:
-    "A region (size, size) that does not touch this `region`: one of the `others` if possible."
+    "A region (height, width) that does not touch this `region`: one of the `others` if possible."
     middle = region_centre(region)
     if apart := [other for other in others if not (other & region).any()]:
         return max(apart, key=lambda other: float((region_centre(other) - middle).norm()))
     pixels = region.nonzero()  # (pixels, 2) as (y, x)
-    shift = torch.where(middle.flip(0) < 0.5, len(region) - 1 - pixels.amax(dim=0), -pixels.amin(dim=0))
+    shift = torch.where(middle.flip(0) < 0.5, torch.tensor(region.shape) - 1 - pixels.amax(dim=0), -pixels.amin(dim=0))
     return region.roll(shift.tolist(), dims=(0, 1)) & ~region
 
 # %% ../../nbs/auditing/03_edits.ipynb #13208859
@@ -54,7 +54,7 @@ def colour_in(name: str) -> str:
 
 
 def recolour(view: Image.Image, region: Tensor, colour: tuple[int, int, int]) -> Image.Image:
-    "`view` with a `region` (size, size) in another `colour`, as light or dark from place to place as it was."
+    "`view` with a `region` (height, width) in another `colour`, as light or dark from place to place as it was."
     pixels, inside = np.array(view), region.numpy()
     if inside.any():
         light = pixels[inside].mean(axis=1, keepdims=True)
@@ -63,11 +63,12 @@ def recolour(view: Image.Image, region: Tensor, colour: tuple[int, int, int]) ->
 
 # %% ../../nbs/auditing/03_edits.ipynb #d68e8102
 def graft(view: Image.Image, region: Tensor, donor: Image.Image, source: Tensor) -> Image.Image:
-    "`view` with its `region` filled from around the middle of the `source` of `donor`. Both regions are (size, size)."
+    "`view` with its `region` filled from around the middle of the `source` of `donor`. Each is (height, width)."
     pixels, places = np.array(view), region.nonzero()
     if len(places) and source.any():
-        shift = ((region_centre(source) - region_centre(region)) * len(region)).round().long().flip(0)
-        pixels[region.numpy()] = np.asarray(donor)[tuple((places + shift).clamp(0, len(region) - 1).T.numpy())]
+        start, end = (region_centre(mask).flip(0) * torch.tensor(mask.shape) for mask in (region, source))
+        taken = (places + (end - start).round().long()).clamp_min(0).minimum(torch.tensor(source.shape) - 1)
+        pixels[region.numpy()] = np.asarray(donor)[tuple(taken.T.numpy())]
     return Image.fromarray(pixels)
 
 # %% ../../nbs/auditing/03_edits.ipynb #dca4e0a9

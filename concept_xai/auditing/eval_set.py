@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['choose_photos', 'align_to_model', 'EvalSet', 'explain_checked', 'make_eval_set', 'split_by_column']
 
-# %% ../../nbs/auditing/01_eval_set.ipynb #20197663
+# %% ../../nbs/auditing/01_eval_set.ipynb #793839c8
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -16,11 +16,13 @@ from torch import Tensor
 
 from ..core.explanation import Explainer, Explanation
 from ..core.model import Provenance
-from ..data.dataset import Concept, Dataset, Mark, Sample
+from ..data.dataset import Concept, Dataset, Mark, Sample, left_out_of
+from ..data.duplicates import find_copies
 from ..data.geometry import Geometry, View
 from ..data.images import Photo
 from ..data.marks import marks_in_view, with_findings, with_part_synonyms
-from ..data.splits import draw_test_photos, find_duplicates
+from ..data.split_names import is_group_name
+from ..data.splits import draw_test_photos
 from ..data.tables import english_name, normalise_name
 from ..metrics.bootstrap import group_ids
 from ..training.warnings import warn_of_dropped_classes
@@ -64,20 +66,18 @@ def choose_photos(model: object, data: Dataset) -> tuple[list[Sample], list[Samp
     "The photos to score, those that the controls may learn from, and how many test photos are left out."
     recorded = _recorded_digests(model)
     taught = _with_groups(data.samples, recorded or _presumed_training_digests(data))
-    offered = data.samples if recorded and data.auto_test_split else data.split("test")
-    photos = [sample for sample in offered if sample.name not in taught]
-    if any(sample.split != "test" for sample in photos):
-        originals = [sample for sample in data.samples if sample.digest in recorded]
-        copies = {copy.name for copy, _ in find_duplicates(originals, photos)}
-        photos = [sample for sample in photos if sample.name not in copies]
+    offered = data.samples if recorded and data.auto_test_split else data.split("test", left_out_of("test"))
+    photos = [sample for sample in offered if sample.name not in taught and sample.split != left_out_of("test")]
+    copies = find_copies([sample for sample in data.samples if sample.digest in recorded], photos)
+    photos = [sample for sample in photos if sample.name not in copies]
     if not photos:
         cause = "No photo is for testing"
         if offered:
-            cause = "All of these photos taught the model, or share a group with one"
+            cause = "All of these photos taught the model, or are copies of such photos or in their groups"
         raise InputError(f"{cause}, so there is nothing to audit on. Add photos that it has never seen.")
     scored = _with_groups(data.samples, {sample.digest for sample in photos})
-    training = [sample for sample in data.samples if sample.name not in scored]
-    return photos, training, 0 if data.auto_test_split else len(offered) - len(photos)
+    training = [sample for sample in data.split("train", "val", "test") if sample.name not in scored]
+    return photos, training, len(copies) if data.auto_test_split else len(offered) - len(photos)
 
 # %% ../../nbs/auditing/01_eval_set.ipynb #ade02b8d
 def _class_names(data: Dataset, classes: list[str]) -> dict[str, str]:
@@ -170,7 +170,7 @@ class EvalSet:
 
     @property
     def view(self) -> View:
-        return View.of(self.example.geometry[0])
+        return self.example.view
 
     @cached_property
     def frames(self) -> list[Geometry]:
@@ -276,4 +276,9 @@ def split_by_column(photos: Sequence[Sample], column: str) -> dict[str, Tensor]:
     spelt = dict(zip(reversed(folded), reversed(cells), strict=True))  # the first spelling wins
     if len(spelt) > _MAX_VALUES:
         raise InputError(f"The column {column!r} has {len(spelt)} values. Gather them into at most {_MAX_VALUES}.")
-    return {spelt[key]: torch.tensor([value == key for value in folded]) for key in sorted(spelt)}
+    keys = sorted(spelt)
+    if is_group_name(column) or all(photo.group == key.lstrip("0") for photo, key in zip(photos, folded, strict=True)):
+        numbered = {key: f"group {number}" for number, key in enumerate(keys, 1) if key != "(blank)"}
+        log.info(f"By {column}: {', '.join(f'{name} is {spelt[key]}' for key, name in numbered.items())}.")
+        spelt |= numbered
+    return {spelt[key]: torch.tensor([value == key for value in folded]) for key in keys}

@@ -65,6 +65,17 @@ def _row(name: str, metric: Metric) -> dict[str, Any]:
     return {**words, **figure, "dot": dot, "low": low, "high": high, "ticks": ticks}
 
 
+def _confusion_rows(results: AuditResults) -> list[tuple[str, list[tuple[str, int, float]]]]:
+    "For each class, each prediction with its count and its share. Past 60 classes, no page could show them."
+    confusion = results.confusion
+    names = list(dict.fromkeys([*confusion, *(name for row in confusion.values() for name in row)]))
+    return [
+        (true, [(name, row.get(name, 0), row.get(name, 0) / sum(row.values())) for name in names])
+        for true, row in confusion.items()
+        if len(names) <= 60
+    ]
+
+
 def audit_page(results: AuditResults, verdict: Sequence[VerdictItem]) -> str:
     rows = {name: _row(name, metric) for name, metric in results.metrics.items()}
     return render_template(
@@ -78,7 +89,9 @@ def audit_page(results: AuditResults, verdict: Sequence[VerdictItem]) -> str:
         },
         sections={section.title: [rows[name] for name in section.metrics if name in rows] for section in SECTIONS},
         curves={METRICS[name].title: data_url(plot_curves({name: curve})) for name, curve in results.curves.items()},
+        confusion=_confusion_rows(results),
         grids=[
+            ("Mistakes", text.confusion_grid(results, most=0) if len(results.confusion) > 12 else []),
             ("Correcting parts", text.correction_grid(results)),
             *((f"By {column}", text.breakdown(table, column, _BY_COLUMN)) for column, table in results.by.items()),
             ("By attribute, worst first", text.attribute_grid(results.attributes)),

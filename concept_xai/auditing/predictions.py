@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from .eval_set import EvalSet, explain_checked
+from ..backbones.photo_cache import open_sample
 from ..core.bottleneck import PrototypeModel
 from concept_xai.core.explanation import (
     Explainer,
@@ -52,7 +53,7 @@ def _read(
     "Each batch's explanation, embedding (batch, width) and prototypes' maps. A missing hook gives (batch, 0)."
     if not isinstance(model, Model) or overrides_explain(model):
         for batch in progress(batches(samples, size), task):
-            photos = [sample.path for sample in batch]
+            photos = [open_sample(sample) if sample.white else sample.path for sample in batch]  # on one scale
             explanation = explain_checked(model, photos)
             yield explanation, _call_hook(model, "embed", photos), _call_hook(model, "prototype_similarity", photos)
         return

@@ -181,7 +181,7 @@ class AuditResults:
     settings: Mapping[str, int | str]
     photos: int
     groups: int
-    left_out: int  # test photos that taught the model
+    left_out: int  # test photos that are not new to the model
     judge: str
     judgement: Judgement | None = None  # of a model that was asked
     unmarked: Mapping[str, str | None] = field(default_factory=dict)  # the concepts without marks, and their parts
@@ -189,6 +189,7 @@ class AuditResults:
     skipped: Mapping[str, str]  # with what each needs
     curves: Mapping[str, Mapping[float, Metric]]
     classes: MetricTable  # worst first
+    confusion: Mapping[str, Mapping[str, int]]  # photos by their class, and then by the prediction
     concepts: MetricTable  # worst first
     attributes: MetricTable  # worst first
     by: Mapping[str, MetricTable]  # for each column

@@ -4,13 +4,13 @@
 
 # %% auto #0
 __all__ = ['VerdictItem', 'make_verdict', 'overall_verdict', 'format_value', 'format_interval', 'metric_title', 'format_controls',
-           'audit_summary', 'missing_inputs', 'breakdown', 'attribute_grid', 'correction_grid', 'audit_text',
-           'audit_csv', 'audit_latex', 'audit_markdown']
+           'audit_summary', 'missing_inputs', 'breakdown', 'attribute_grid', 'correction_grid', 'confusion_grid',
+           'audit_text', 'audit_csv', 'audit_latex', 'audit_markdown']
 
 # %% ../../nbs/auditing/15_text.ipynb #6ae631eb
 import math
 import textwrap
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -24,6 +24,15 @@ from ..utils.text import aligned_lines, escape_markdown, escaped_table, latex_ta
 
 # %% ../../nbs/auditing/15_text.ipynb #8b3cf4a3
 _QUESTIONS = {check.topic: check.question for check in CHECKS} | {"intervals": "Can the intervals be believed?"}
+_SUBJECTS = {
+    "classes": "its accuracy",
+    "decision": "whether the concepts decide",
+    "parts": "whether concepts depend on their parts",
+    "graft": "whether concepts follow their parts",
+    "redrawing": "whether concepts follow a redrawn part",
+    "background": "its use of the background",
+    "judge": "what another model sees",
+}
 
 
 class VerdictItem(NamedTuple):
@@ -38,6 +47,11 @@ class VerdictItem(NamedTuple):
         "What `trust` answers. A yes is always good."
         column = self.topic.removeprefix("by ")
         return _QUESTIONS.get(self.topic, f"Does it do equally well for each value of {column!r}?")
+
+    @property
+    def subject(self) -> str:
+        "The topic, for a sentence."
+        return _SUBJECTS.get(self.topic, f"the difference {self.topic}" if " " in self.topic else f"its {self.topic}")
 
 
 def _gaps(column: str, table: MetricTable) -> Answer:
@@ -75,16 +89,22 @@ def make_verdict(results: AuditResults) -> Iterator[VerdictItem]:
 
 
 def overall_verdict(verdict: Sequence[VerdictItem]) -> str:
-    "All answers in one sentence."
-    counts = Counter(item.trust for item in verdict)
-    if counts["no"]:
-        lead = "Do not rely on all of it"
-    elif counts["partly"]:
-        lead = "Believe it with care"
+    "How far to trust the model, its weakest point, and what was not judged. The first question is the weightiest."
+    no, partly, unknown = ([item for item in verdict if item.trust == trust] for trust in ("no", "partly", "unknown"))
+    if verdict[0].trust == "no":
+        lead = "Do not rely on it."
+    elif no:
+        lead = "Do not rely on all of it."
+    elif verdict[0].trust == "unknown" or len(unknown) >= len(verdict) / 2:
+        lead = "Too little could be judged to trust it."
+    elif partly:
+        lead = "Believe it with care."
     else:
-        lead = "No fault was found"
-    tally = ", ".join(f"{counts[trust]} {trust}" for trust in ("yes", "partly", "no", "unknown") if counts[trust])
-    return f"{lead}. The answers to {len(verdict)} questions are {tally}."
+        lead = "No fault was found in what could be judged." if unknown else "No fault was found."
+    sentences = [lead, *(f"Its weakest point is {item.subject}. {item.text}" for item in [*no, *partly][:1])]
+    if unknown:
+        sentences.append(f"Not judged: {', '.join(item.subject for item in unknown)}.")
+    return " ".join(sentences)
 
 # %% ../../nbs/auditing/15_text.ipynb #3788d1fe
 def format_value(value: float, name: str) -> str:
@@ -113,9 +133,7 @@ def audit_summary(results: AuditResults) -> str:
     text = f"Audit of {results.model} on {results.photos} photos, with 95% bootstrap intervals over {drawn}."
     text += " ↓ marks where lower is better."
     if results.left_out:
-        text += (
-            f" {results.left_out} test photos taught the model or share a group with one that did, and are left out."
-        )
+        text += f" {results.left_out} photos are left out, as they, a copy or another of their group taught the model."
     return text
 
 
@@ -160,6 +178,28 @@ def correction_grid(results: AuditResults) -> _Grid:
     return [["Accuracy (%) by parts corrected", *(f"{count:g}" for count in curve)], *body]
 
 
+def confusion_grid(results: AuditResults, most: int) -> _Grid:
+    "The photos by class and prediction. With more than `most` classes, only the ten commonest mistakes."
+    confusion = results.confusion
+    names = list(dict.fromkeys([*confusion, *(name for row in confusion.values() for name in row)]))
+    if len(names) <= most:
+        body = [
+            [f"{n}. {true}", *(str(confusion[true].get(name, 0)) for name in names)]
+            for n, true in enumerate(confusion, 1)
+        ]
+        return [
+            [
+                "Class, and what it is called",
+                *(f"{n}. {name}" if n > len(body) else f"{n}." for n, name in enumerate(names, 1)),
+            ],
+            *body,
+        ]
+    mistakes = [(count, true, name) for true, row in confusion.items() for name, count in row.items() if name != true]
+    commonest = sorted(mistakes, key=lambda mistake: -mistake[0])[:10]
+    body = [[f"{true} as {name}", f"{count} (of {sum(confusion[true].values())})"] for count, true, name in commonest]
+    return [["Commonest mistakes", "Photos"], *body]
+
+
 def _grids(results: AuditResults) -> Iterator[tuple[_Grid, list[str]]]:
     "Each table, with the notes that go under it."
     for section in SECTIONS:
@@ -178,6 +218,8 @@ def _grids(results: AuditResults) -> Iterator[tuple[_Grid, list[str]]]:
         yield attribute_grid(results.attributes), []
     if results.classes:
         yield breakdown(results.classes, "Worst classes", ("recall", "auroc"), 5), []
+    if len(confusion := confusion_grid(results, most=12)) > 1:
+        yield confusion, []
     if results.concepts:
         yield breakdown(results.concepts, "Worst concepts", ("pointing", "concept_auroc"), 5), []
     for column, table in results.by.items():
@@ -196,7 +238,9 @@ def audit_text(results: AuditResults, verdict: Sequence[VerdictItem]) -> str:
     if results.skipped:
         blocks.append("\n".join(["Not measured", *(_wrapped(f"- {need}") for need in missing_inputs(results))]))
     lines_below = (_wrapped(f"{item.trust:<8} {item.question} {item.text}", 9) for item in verdict)
-    return "\n\n".join([*blocks, "\n".join([f"Can it be trusted? {overall_verdict(verdict)}", *lines_below])])
+    return "\n\n".join(
+        [*blocks, "\n".join([_wrapped(f"Can it be trusted? {overall_verdict(verdict)}", 0), *lines_below])]
+    )
 
 
 def audit_csv(results: AuditResults) -> str:
@@ -222,4 +266,4 @@ def audit_markdown(results: AuditResults, verdict: Sequence[VerdictItem]) -> str
     if results.skipped:
         blocks += ["**Not measured**", "\n".join(f"- {escape_markdown(need)}" for need in missing_inputs(results))]
     answers = [["Question", "Answer", "Why"], *([item.question, item.trust, item.text] for item in verdict)]
-    return "\n\n".join([*blocks, overall_verdict(verdict), escaped_table(answers)]) + "\n"
+    return "\n\n".join([*blocks, escape_markdown(overall_verdict(verdict)), escaped_table(answers)]) + "\n"

@@ -28,21 +28,20 @@ from concept_xai.backbones.libraries import (
 from .photo_cache import PhotoCache
 from .sources import is_clip_source
 from ..data.dataset import Sample
-from ..data.geometry import Geometry, View
-from ..data.images import to_pixels
+from ..data.geometry import View
 from ..utils.cache import digest_of
 from ..utils.messages import InputError, batches, progress
 
 # %% ../../nbs/backbones/08_clip.ipynb #68fbbc35
 class Clip:
-    "The open_clip model `name`. Its `encoder` gives a photo's embedding as a grid of one cell."
+    "The open_clip model `name`. Its `encoder` sees as much as the view that it is `like`, and gives one cell."
 
     def __init__(
         self,
         name: str,
         device: torch.device,
         precision: str = "fp32",
-        whole: bool | None = None,
+        like: View | None = None,
         size: int | None = None,
     ) -> None:
         import open_clip
@@ -53,7 +52,7 @@ class Clip:
             self.tokenizer = open_clip.get_tokenizer(source)
             self.design = open_clip.get_model_config(source)
             origin = Origin(name, "open_clip", {**tower_blueprint(source, view), "embeds": True})
-        backbone = Backbone(ImageEmbedder(self.model.to(device).visual), view.showing(whole), origin)
+        backbone = Backbone(ImageEmbedder(self.model.to(device).visual), view.square_like(like or view), origin)
         self.encoder = Encoder(backbone, precision)
         self.logit_scale = float(self.model.logit_scale.exp())  # the inverse of its temperature
 
@@ -148,7 +147,7 @@ FEWER_TEXTS = "Fewer concepts, or a GPU, would be quicker."
 class DenseClip:
     """The CLIP or SigLIP model `name`, from open_clip or transformers, with the device and precision of `encoder`.
 
-    It sees as much of a photo as `encoder` does. A view that is not square is stretched to one.
+    It sees as much of a photo as `encoder` does. A whole photo is squeezed into its square.
     """
 
     def __init__(self, name: str, encoder: Encoder) -> None:
@@ -163,15 +162,14 @@ class DenseClip:
             _, patches, self.width = self._towers.patches(blank).shape
         self.tiles = math.ceil(14 / math.isqrt(patches))
         self.cells = self.tiles * math.isqrt(patches)
-        self.view = View(self.tiles * tile.size, tile.mean, tile.std, encoder.view.whole)
-        self.aspect = encoder.view.aspect
+        self.view = View(self.tiles * tile.size, tile.mean, tile.std).square_like(encoder.view)
         self.inference = choose_inference(encoder.precision, tower, self.device, self.view.size)
         self._texts: dict[str, Tensor] = {}
 
     def digest(self) -> str:
         "A name that changes with the image tower or the view."
         tower = self._towers.image_tower
-        return digest_of(weights_digest(tower), repr(tower), self.view.cache_key(), self.aspect)
+        return digest_of(weights_digest(tower), repr(tower), self.view.cache_key(), 1.0)
 
     @torch.no_grad()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
@@ -191,8 +189,7 @@ class DenseClip:
 
     def embed_photos(self, photos: Iterable[Image.Image]) -> Tensor:
         "The same for a few opened photos, without the cache."
-        views = (Geometry(photo.size, self.view.size, self.view.whole, self.aspect).view(photo) for photo in photos)
-        pixels = self.view.normalise(to_pixels(views).to(self.device))
+        pixels = self.view.normalise(self.view.pixels(photos).to(self.device))
         count, side = self.tiles, self.cells // self.tiles
         tiles = pixels.unflatten(3, (count, -1)).unflatten(2, (count, -1)).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
         with self.inference.autocast(self.device):

@@ -8,7 +8,8 @@ __all__ = ['PRECISIONS', 'FeatureSource', 'has_bfloat16', 'InferenceSettings', '
 # %% ../../nbs/backbones/07_encoder.ipynb #4b670d08
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -55,14 +56,17 @@ class InferenceSettings(NamedTuple):
 
 
 def choose_inference(precision: str, network: nn.Module | None, device: torch.device, side: int) -> InferenceSettings:
-    "For one of the `PRECISIONS`, and a view with this longer `side`. Give no `network` for a user's own module."
+    """For a view with this longer `side`. Give no `network` for a user's own module.
+
+    `precision` is one of the `PRECISIONS`, or "auto-fp32" for what "auto" comes to on a device without bfloat16.
+    """
     if precision == "fp32":
         return InferenceSettings()
     min_side = max(side, 224) * 3 // 2
     if precision == "bf16":
         return InferenceSettings(True, min_side, uses_cache=True)
     is_large = network is not None and sum(weight.numel() for weight in network.parameters()) >= _MIN_WEIGHTS
-    return InferenceSettings(is_large and has_bfloat16(device), min_side, uses_cache=is_large)
+    return InferenceSettings(is_large and precision == "auto" and has_bfloat16(device), min_side, uses_cache=is_large)
 
 # %% ../../nbs/backbones/07_encoder.ipynb #fa5982b0
 FeatureSource = Callable[[Sequence[Sample]], Features]
@@ -84,9 +88,10 @@ class _OpenedPhoto(NamedTuple):
 
 
 def _pack(features: Features) -> Tensor:
-    "As the cache holds them, (batch, 1 + positions, width + bins): the token, then each position with any colours."
+    "As the cache holds them, (batch, 1 + positions, width + bins): the token, then each position with its colours."
+    assert features.colours is not None
     rows = torch.cat([features.token[:, None], features.grid.flatten(1, 2)], dim=1)
-    return rows if features.colours is None else torch.cat([rows, F.pad(features.colours, (0, 0, 1, 0))], dim=2)
+    return torch.cat([rows, F.pad(features.colours, (0, 0, 1, 0))], dim=2)
 
 # %% ../../nbs/backbones/07_encoder.ipynb #59ec6d3b
 @dataclass(frozen=True)
@@ -117,7 +122,7 @@ class Encoder:
 
     def read(self, samples: Sequence[Sample]) -> Features:
         "The features of a few `samples`, straight from the network."
-        return self.encode(to_pixels(open_samples(samples, self.inference.min_side, self.view)))
+        return self._unpack(self._entries(open_samples(samples, self.inference.min_side, self.view)))
 
     def source(self, samples: Sequence[Sample]) -> FeatureSource:
         "Fill the cache for `samples`, and return the function that gives the features of any of them."
@@ -162,17 +167,27 @@ class Encoder:
             if faults is not None:
                 faults += [result for result in results if isinstance(result, str)]
             if opened := [result for result in results if isinstance(result, _OpenedPhoto)]:
-                pixels = to_pixels(one.view for one in opened).to(self.backbone.device)
-                features = self._encode_missing(opened, pixels) if inference.uses_cache else self.encode(pixels)
-                yield EncodedPhotos([one.photo for one in opened], [one.geometry for one in opened], features)
+                entries = self._completed(opened) if inference.uses_cache else self._entries(o.view for o in opened)
+                geometry = [one.geometry for one in opened]
+                yield EncodedPhotos([one.photo for one in opened], geometry, self._unpack(entries))
 
     def _open(self, photo: Photo, min_side: int, cache: PhotoCache | None) -> _OpenedPhoto:
-        image, size, white = decode_photo(photo, min_side)
+        image, size, is_deep = decode_photo(photo, min_side, self.view.white)
         cached = None
-        if cache and isinstance(photo, str | os.PathLike):
-            sample = Sample("", Path(photo), "", size=size, digest=file_digest(Path(photo)), white=white)
-            cached = cache.read([sample])[0, :, : self.backbone.width] if cache.holds(sample) else None
-        return _OpenedPhoto(photo, self.view.geometry(size), self.view.show(image), cached)
+        if cache and isinstance(photo, str | os.PathLike) and not is_deep:
+            sample = Sample("", Path(photo), "", size=size, digest=file_digest(Path(photo)))
+            cached = cache.read([sample])[0] if cache.holds(sample) else None
+        return _OpenedPhoto(photo, self.view.geometry(size), self.view.show(image, size), cached)
+
+    def _entries(self, views: Iterable[Image.Image]) -> Tensor:
+        "Packed as for the cache, but not rounded. The `views` of each shape go through the network together."
+        by_shape: dict[tuple[int, int], dict[int, Image.Image]] = defaultdict(dict)
+        for row, view in enumerate(views):
+            by_shape[view.size][row] = view
+        entries: dict[int, Tensor] = {}
+        for alike in by_shape.values():
+            entries.update(zip(alike, _pack(self.encode(to_pixels(alike.values()))), strict=True))
+        return torch.stack([entries[row] for row in range(len(entries))])
 
     def _run_network(self, pixels: Tensor) -> Features:
         inference = self.inference
@@ -184,13 +199,11 @@ class Encoder:
         grid = torch.cat([piece.grid for piece in pieces])
         return Features(grid.float(), torch.cat([piece.token for piece in pieces]).float())
 
-    def _encode_missing(self, opened: Sequence[_OpenedPhoto], pixels: Tensor) -> Features:
-        entries = {row: one.cached.to(pixels.device) for row, one in enumerate(opened) if one.cached is not None}
-        if missing := [row for row in range(len(opened)) if row not in entries]:
-            largest = torch.finfo(torch.half).max
-            computed = _pack(self._run_network(pixels[missing])).clamp(-largest, largest).half()
-            entries.update(zip(missing, computed, strict=True))
-        return self._unpack(torch.stack([entries[row] for row in range(len(opened))])).with_colours(pixels)
+    def _completed(self, opened: Sequence[_OpenedPhoto]) -> Tensor:
+        "The cached entries, with the others computed and rounded like them."
+        missing, largest = [one.view for one in opened if one.cached is None], torch.finfo(torch.half).max
+        computed = iter(self._entries(missing).clamp(-largest, largest).half().cpu() if missing else ())
+        return torch.stack([next(computed) if one.cached is None else one.cached for one in opened])
 
     @torch.no_grad()
     def _read_rounded(self, samples: Sequence[Sample]) -> Features:
@@ -204,6 +217,4 @@ class Encoder:
     def _cache(self) -> PhotoCache:
         key = digest_of(self.digest(), self.inference.bfloat16)
         shape = (1 + math.prod(grid_shape(self.backbone.cells)), self.backbone.width + COLOUR_BINS)
-        return PhotoCache(
-            key, shape, lambda views: _pack(self.encode(to_pixels(views))), self.inference.min_side, self.view
-        )
+        return PhotoCache(key, shape, self._entries, self.inference.min_side, self.view)

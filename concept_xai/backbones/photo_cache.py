@@ -30,20 +30,22 @@ from ..utils.messages import InputError, batches, log, progress
 from ..utils.text import format_size
 
 # %% ../../nbs/backbones/06_photo_cache.ipynb #273d893f
-def open_sample(sample: Sample, min_side: int = 0) -> Image.Image:
-    "The photo, which may be reduced down to `min_side`, or its `crop` as a square."
-    if not sample.crop:
-        return decode_photo(sample.path, min_side).image
-    photo = decode_photo(sample.path).image
+def open_sample(sample: Sample, min_side: int = 0, view: View | None = None) -> Image.Image:
+    "The photo, which may be reduced down to `min_side`, or its `crop` as a square. A `view` brings its own scale."
+    photo = decode_photo(sample.path, 0 if sample.crop else min_side, (view or sample).white).image
     side = min(max(photo.size), 2048)
-    return photo.resize((side, side), Image.Resampling.BICUBIC, sample.crop)
+    return photo.resize((side, side), Image.Resampling.BICUBIC, sample.crop) if sample.crop else photo
 
 
 def open_samples(samples: Sequence[Sample], min_side: int = 0, view: View | None = None) -> Iterator[Image.Image]:
     "The photos, or their `view`, decoded by threads. Few whole photos are held at a time, since they may be huge."
     if view is None:
         return prefetch(lambda sample: open_sample(sample, min_side), samples)
-    return prefetch(lambda sample: view.show(open_sample(sample, min_side)), samples, ahead=32)
+
+    def show(sample: Sample) -> Image.Image:
+        return view.show(open_sample(sample, min_side, view), None if sample.crop else sample.size)
+
+    return prefetch(show, samples, ahead=32)
 
 
 def may_be_reduced(sample: Sample, min_side: int) -> bool:
@@ -89,7 +91,7 @@ class PhotoCache:
     view: View | None = None
 
     def __post_init__(self) -> None:
-        self.folder = cache_folder() / "features-3" / self.key
+        self.folder = cache_folder() / "features-4" / self.key
         self._bytes = 2 * math.prod(self.shape)
         self._temporary: Path | None = None  # for what `folder` lacks, if that cannot be written
 
@@ -144,6 +146,8 @@ class PhotoCache:
         return [sample for path, sample in paths.items() if not self._is_complete(path)]
 
     def _store(self, missing: Sequence[Sample], task: str, batch_size: int, quicker: str) -> list[None]:
+        if view := self.view:  # photos of one shape go through a network together
+            missing = sorted(missing, key=lambda sample: view.geometry(sample.size).extent)
         photos = open_samples(missing, self.min_side, self.view)
         for batch in progress(batches(missing, batch_size), task, quicker=quicker):
             with torch.no_grad():

@@ -9,17 +9,16 @@ __all__ = ['make_demo', 'run_concepts', 'run_click', 'run_detect', 'run_fit', 'r
 # %% ../../nbs/cli/03_commands.ipynb #bcafe1b3
 import json
 import os
-import shlex
 import threading
 import webbrowser
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import concept_xai as cx
-from ..utils.files import write_text
+from ..utils.files import sole_writer, write_text
 from ..utils.messages import InputError, log
-from ..utils.text import format_size
+from ..utils.text import format_size, shell_command
 
 if TYPE_CHECKING:
     from concept_xai.core.model import Model
@@ -85,7 +84,7 @@ def _fit_command(data: str, clicks: str, flags: _Group) -> str:
     words += ["--clicks", clicks, "--out", "run"]
     if "skip_unreadable" in flags:
         words.append("--skip-unreadable")
-    return shlex.join(words)
+    return shell_command(*words)
 
 # %% ../../nbs/cli/03_commands.ipynb #871e9f36
 def run_click(data: str, out: str, port: int, no_browser: bool, tables: _Group, settings: _Group) -> None:
@@ -104,22 +103,23 @@ def run_click(data: str, out: str, port: int, no_browser: bool, tables: _Group, 
     elif session.teaches:
         log.info(f"Next:\n  {_fit_command(data, out, tables | settings)}")
     else:
-        log.info(
-            f"Next, with your run for RUN:\n  {shlex.join(['concept-xai', 'audit', 'RUN', data, '--clicks', out])}"
-        )
+        command = shell_command("concept-xai", "audit", "RUN", data, "--clicks", out)
+        log.info(f"Next, with your run for RUN:\n  {command}")
 
 
 def run_detect(data: str, tables: _Group, settings: _Group) -> None:
     folder = cx.write_detections(cx.load_data(data, **tables), **settings)
-    flags = shlex.join(["--method", "vlg-cbm", "--set", f"detections={folder}"])
+    flags = shell_command("--method", "vlg-cbm", "--set", f"detections={folder}")
     log.info(f"Wrote the model-labelled boxes to {folder}. To learn from them, give fit {flags}")
 
 # %% ../../nbs/cli/03_commands.ipynb #68ab7649
 def _fit_identity(model: "Model[Any]") -> tuple[object, ...]:
     "What two results of the same fit share. Of the epochs only the first counts, since a GPU repeats none exactly."
-    network = (model.backbone.origin.name, model.backbone.view)
+    from concept_xai.training.runs import stored_options
+
+    network = (model.backbone.origin.label, model.backbone.view)
     training = (model.provenance.seed, model.provenance.trained_on, model.provenance.history[:1])
-    return model.method, model.options, model.classes, model.vocabulary, network, training
+    return model.method, stored_options(model.options), model.classes, model.vocabulary, network, training
 
 
 def run_fit(
@@ -144,7 +144,7 @@ def run_fit(
     if any(concept.discovered for concept in model.vocabulary):
         photos = os.path.commonpath([sample.path for sample in dataset.split("train")])
         command = ["concept-xai", "examples", out, photos, "--html", "examples.html"]
-        log.info(f"To see the discovered concepts and name them:\n  {shlex.join(command)}")
+        log.info(f"To see the discovered concepts and name them:\n  {shell_command(*command)}")
 
 # %% ../../nbs/cli/03_commands.ipynb #e6cc9273
 def _load(path: str, method: str | None = None, **settings: Any) -> "Model[Any]":
@@ -161,30 +161,32 @@ def run_explain(
     from concept_xai.cli.outputs import PredictionTable, check_outputs, photos_and_classes, write_explanations
     from concept_xai.core.model import explain_batches
     from concept_xai.data.images import describe_unreadable
-    from concept_xai.training.warnings import with_long_photo_warning
 
     check_outputs("explain", outputs, photos, overwrite)
     model = _load(**run)
+    folders = [place for place in photos if place.is_dir()]
     photos, true_classes = photos_and_classes(photos, model.classes)
     table = PredictionTable(outputs["csv"], model) if "csv" in outputs else None
-    remaining = table.resume(photos) if table and len(outputs) == 1 else photos  # the other files need every photo
-    if len(remaining) < len(photos):
-        log.info(f"Going on: {outputs['csv']} already has {len(photos) - len(remaining)} of the {len(photos)} photos.")
-    faults: list[str] = []
-    batches = explain_batches(model, model.photo_encoder.stream(remaining, faults))
-    explanations = with_long_photo_warning(explanation for explanation, _ in batches)
-    write_explanations(explanations, outputs.get("json"), outputs.get("html"), table, not no_names, true_classes)
-    problem = describe_unreadable(faults, len(photos))
-    if problem and len(faults) == len(photos):
-        raise InputError(f"{problem}\nFix or remove them.")
-    for path in outputs.values():
-        log.info(f"Wrote {path}.")
-    if problem and not skip_unreadable:
-        raise InputError(f"{problem}\nFix or remove them. The others were explained.")
-    if problem:
-        log.warning(f"{problem} They are left out.")
-    if table:
-        table.finish()
+    with sole_writer(outputs["csv"]) if table else nullcontext():
+        remaining = table.resume(photos) if table and len(outputs) == 1 else photos  # other files need every photo
+        if done := len(photos) - len(remaining):
+            log.info(f"Going on: {outputs['csv']} already has {done} of the {len(photos)} photos.")
+
+        faults: list[str] = []
+        batches = (batch for batch, _ in explain_batches(model, model.photo_encoder.stream(remaining, faults)))
+        json_path, html_path = outputs.get("json"), outputs.get("html")
+        write_explanations(batches, json_path, html_path, table, not no_names, true_classes, folders)
+        problem = describe_unreadable(faults, len(photos))
+        if problem and len(faults) == len(photos):
+            raise InputError(f"{problem}\nFix or remove them.")
+        for path in outputs.values():
+            log.info(f"Wrote {path}.")
+        if problem and not skip_unreadable:
+            raise InputError(f"{problem}\nFix or remove them. The others were explained.")
+        if problem:
+            log.warning(f"{problem} They are left out.")
+        if table:
+            table.finish()
 
 # %% ../../nbs/cli/03_commands.ipynb #455f3eb6
 def run_audit(
@@ -243,8 +245,7 @@ def run_rename(pairs: list[str], run: _Group) -> None:
 # %% ../../nbs/cli/03_commands.ipynb #9fb786ea
 def run_export(audit: Path | None, overwrite: bool, run: _Group, outputs: _Group) -> None:
     from concept_xai.cli.outputs import check_outputs
-    from concept_xai.exporting.card import is_edited_card
-    from concept_xai.training.runs import check_not_on_hub, is_on_hub
+    from concept_xai.training.runs import check_not_on_hub, is_edited_card, is_on_hub
 
     if not outputs or (audit and "card" not in outputs):
         raise InputError("Say what to write: --onnx FILE, --card or both. --audit is for the card.")
@@ -296,7 +297,7 @@ def make_survey(photos: list[Path], out: Path, run: _Group, settings: _Group) ->
     study = cx.make_study(_load(**run), photos, out, **settings)
     log.info(f"Wrote {len(study.concepts)} questions. Send participants {out / 'survey.html'} alone.")
     command = ["concept-xai", "study", "analyse", "ANSWERS", "--study", str(out), "--out", "results"]
-    log.info(f"When their files are in the folder ANSWERS:\n  {shlex.join(command)}")
+    log.info(f"When their files are in the folder ANSWERS:\n  {shell_command(*command)}")
 
 
 def simulate_survey(study: str, out: Path, settings: _Group) -> None:

@@ -6,7 +6,6 @@
 __all__ = ['run_demo']
 
 # %% ../../nbs/cli/01_demo.ipynb #91e5f8ee
-import shlex
 from pathlib import Path
 
 from ..backbones.tiny import TINY_NAME
@@ -16,6 +15,7 @@ from ..training.evaluation import Evaluation, evaluate
 from ..training.fitting import fit
 from ..utils.files import check_writable
 from ..utils.messages import InputError, log
+from ..utils.text import shell_command
 from ..views.report import render_report
 
 # %% ../../nbs/cli/01_demo.ipynb #14ebd7f1
@@ -48,7 +48,7 @@ def run_demo(folder: Path, overwrite: bool = False) -> Evaluation:
     log.info(
         f"\nOn {result.photos} generated test birds: {result}.\n"
         f"\nOpen {folder / 'explanations.html'} in a browser.\n"
-        f"To see whether it can be believed:\n  {shlex.join(map(str, audit_command))}\n"
-        f"For your own photos, copy the layout of these files and run:\n  {shlex.join(map(str, fit_command))}"
+        f"To see whether it can be believed:\n  {shell_command(*audit_command)}\n"
+        f"For your own photos, copy the layout of these files and run:\n  {shell_command(*fit_command)}"
     )
     return result

@@ -170,6 +170,7 @@ def write_explanations(
     table: PredictionTable | None = None,
     names: bool = True,
     true_classes: Mapping[str, str] | None = None,
+    folders: Sequence[Path] = (),
 ) -> None:
     "Write into the files that are named or, if none is, a line for each photo on the screen."
     records: list[str] = []
@@ -190,7 +191,7 @@ def write_explanations(
     if html_path:
         from concept_xai.views.report import render_report  # it takes matplotlib, which is slow to import
 
-        write_text(html_path, render_report(chain([first], batches), names=names, true_classes=true_classes))
+        write_text(html_path, render_report(chain([first], batches), "", names, true_classes, folders))
     for _ in batches:  # unless the report has used them up
         pass
     if json_path:

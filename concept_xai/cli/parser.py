@@ -55,7 +55,7 @@ _METHODS = f"{', '.join(CLASSES)} or module:Class"
 _PHOTOS = ("photos IMAGE_OR_FOLDER", "one or more", Path)
 _SEED = ("--seed N", "(default: 0)", int)
 _SUBJECT = ("--subject WORD", 'what all classes are kinds of, such as "bird"')
-_VIEW = "centre, the largest square in a photo, or whole, all of it in a square (default: what suits the photos)"
+_VIEW = "whole, all of each photo, or centre, its largest square (default: whole; with a paper's preset, centre)"
 _OVERWRITE_EARLIER = ("--overwrite", "replace an earlier one in the same folder")
 _OVERWRITE_ANY = ("--overwrite", "also replace files that this command did not write")
 
@@ -100,7 +100,7 @@ def _training_flags(add: _Flags) -> None:
     usual_backbone = "facebook/dinov2-small; for a fit of lcbm with clip or a preset, resnet50.tv_in1k"
     add("--backbone B", f"a timm, Hugging Face or open_clip name, or a folder (default: {usual_backbone})")
     add("--finetune", "train the backbone too")
-    add("--image-size N", "the side of the model's view (default: the backbone's own)", int)
+    add("--image-size N", "the short side of the model's view (default: the backbone's own)", int)
     add("--view V", _VIEW)
     add("--balance", "give small classes as much weight as large ones")
     add("--epochs N", "train for at most this many", int)
@@ -113,7 +113,7 @@ def _chat_flags(add: _Flags) -> None:
     add = add.group("chat", "the language model")
     add("--endpoint URL", "an OpenAI-compatible server, such as http://localhost:8080/v1 (no default)")
     add("--model NAME", "as that server knows it")
-    default_key = "OPENAI_API_KEY, for OpenAI and this machine only"
+    default_key = "OPENAI_API_KEY, for OpenAI only"
     add("--key-variable NAME", f"the environment variable with the key (default: {default_key})")
     add("--timeout SECONDS", "to wait for a reply (default: 300)", float)
     add("--retries N", "of a request that times out or meets a busy server (default: 3)", int)

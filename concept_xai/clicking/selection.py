@@ -23,12 +23,12 @@ from .store import ClickStore, PhotoClicks
 from ..core.options import Options
 from ..data.dataset import Dataset, Mark, Sample, parts_of
 from ..data.geometry import Geometry, grid_shape
-from ..data.marks import in_view
+from ..data.marks import in_view, with_findings
 from ..data.splits import with_test_split
 from ..data.tables import index_of, normalise_path
 from ..teachers.clicks import ClicksTeacher
 from ..teachers.names import NamesTeacher
-from ..training.view_choice import ViewChoice
+from ..training.view_choice import choose_view
 from ..utils.files import PathLike
 from ..utils.messages import InputError, log
 from ..utils.text import join_names
@@ -100,7 +100,7 @@ class PhotoQueue:
 
     def frame(self, photo: str) -> Geometry:
         "How `photo` lies in the model's view."
-        return Geometry(self.samples[photo].size, 1, self.whole)
+        return Geometry(self.samples[photo].size, 1, self.whole, None if self.whole else 1)
 
     def answers(self, photo: str) -> PhotoClicks:
         return self.store.answers.get(photo, PhotoClicks())
@@ -160,8 +160,13 @@ def map_confidence(maps: Tensor) -> Tensor:
     return (best * taught).sum(dim=-1) / taught.sum(dim=-1).clamp_min(1)
 
 
-def click_encoder(source: PathLike | nn.Module, whole: bool, device: torch.device, options: Options) -> Encoder:
-    return Encoder(ViewChoice(whole=whole).apply(load_backbone(source).to(device)), options.backbone_precision)
+def click_encoder(
+    data: Dataset, source: PathLike | nn.Module, whole: bool, device: torch.device, options: Options
+) -> Encoder:
+    "As `fit` would make it."
+    photos = data.split("train")
+    view = choose_view(with_findings(data, photos), photos, whole)
+    return Encoder(view.apply(load_backbone(source).to(device)), options.backbone_precision)
 
 
 def predict_parts(

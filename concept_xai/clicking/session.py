@@ -16,15 +16,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from ..backbones.photo_cache import open_sample
 from ..backbones.sources import DEFAULT_BACKBONE
 from .selection import PartPrediction, PhotoQueue, Proposals, click_encoder, predict_parts
 from .store import PhotoClicks
 from ..core.explanation import find_peaks
 from ..core.options import Options
 from ..data.dataset import Dataset, Mark, check_data
-from ..data.images import open_photo
-from ..data.marks import in_view, with_findings
-from ..training.view_choice import needs_whole_view, parse_view
+from ..data.marks import in_view
+from ..training.view_choice import is_whole
 from ..utils.devices import choose_device
 from ..utils.files import PathLike
 from ..utils.messages import InputError, check_number, log
@@ -118,7 +118,7 @@ Message = dict[str, Any]
 
 
 def _photo_message(queue: PhotoQueue, name: str, side: int) -> Message:
-    photo = open_photo(queue.samples[name].path)
+    photo = open_sample(queue.samples[name])
     photo.thumbnail((side, side))
     frame = queue.frame(name)
     return {"name": name, "image": data_url(photo), "size": frame.photo_size, "window": relative_window(frame)}
@@ -172,13 +172,6 @@ def _prediction_message(queue: PhotoQueue, prediction: PartPrediction) -> Messag
     return message | {"maps": pack_maps(maps), "peaks": pack_floats(find_peaks(maps)), "sure": confidence}
 
 # %% ../../nbs/clicking/03_session.ipynb #b655f1b3
-def _sees_whole_photos(data: Dataset, view: str) -> bool:
-    "Where `fit` will choose to see all of each photo, so does the tool."
-    whole = parse_view(view)
-    photos = data.split("train")
-    return needs_whole_view(with_findings(data, photos), photos) if whole is None else whole
-
-
 def _for_evaluation(data: Dataset) -> Dataset:
     "`data` with its test photos in the place of the training photos, which are those that a queue asks about."
     if data.auto_test_split:
@@ -216,7 +209,7 @@ class ClickSession:
         self.teaches = split == "train"
         if not self.teaches and (propose or doubtful):
             raise InputError("Marks that judge a model must not start from a model's points. Leave out the proposals.")
-        whole = _sees_whole_photos(data, view)
+        whole = is_whole(view)
         if not self.teaches:
             data = _for_evaluation(data)
         path = Path(out).expanduser().absolute()
@@ -225,7 +218,7 @@ class ClickSession:
             parts = [name for name in parts.split(",") if name.strip()]
         self.queue = PhotoQueue(data, path, photos, parts, whole)
         check_number("number of doubtful parts", doubtful, 0, len(self.queue.parts))
-        self._encoder = cache(partial(click_encoder, backbone, whole, choose_device(device), settings))  # when needed
+        self._encoder = cache(partial(click_encoder, data, backbone, whole, choose_device(device), settings))
         self.proposals = Proposals(data, self._encoder(), settings) if propose or doubtful else None
         if self.proposals and doubtful:
             least_sure = sorted(self.queue.parts, key=self.proposals.confidence.__getitem__)[:doubtful]

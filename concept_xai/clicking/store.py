@@ -7,9 +7,7 @@ __all__ = ['PROGRESS_FORMAT', 'PhotoClicks', 'ClickStore']
 
 # %% ../../nbs/clicking/01_store.ipynb #32fdeb25
 import json
-import os
 import shutil
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +15,6 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from filelock import FileLock
 from pydantic import BaseModel
 
 from ..data.annotation_files import is_export
@@ -26,8 +23,7 @@ from ..data.images import is_photo
 from ..data.supervision import PhotoIndex, click_mark, part_spellings
 from ..data.table_checks import visible_rows
 from ..data.tables import escape_formula, normalise_name, normalise_path, read_table, read_text, to_csv
-from ..utils.cache import digest_of
-from ..utils.files import atomic_write, check_writable, fsync_file, write_text
+from ..utils.files import atomic_write, check_writable, fsync_file, lock_for, write_text
 from ..utils.messages import InputError, log
 
 # %% ../../nbs/clicking/01_store.ipynb #adda9e81
@@ -139,8 +135,7 @@ class ClickStore:
     @contextmanager
     def locked(self) -> Iterator[None]:
         "Up to date, and with no other tool writing, inside the block."
-        name = digest_of(str(self.path.resolve()), os.path.expanduser("~"))  # another user's lock could not be opened
-        with FileLock(Path(tempfile.gettempdir(), f"concept_xai-{name}.lock")):
+        with lock_for(self.path):
             self.refresh()
             yield
 

@@ -44,7 +44,7 @@ class ClickTool(BaseWidget):
         queue = self._session.queue
         figure, axes = panels(1, 4, 2.2, 1.8)
         for axis, name in zip(axes, queue.photos, strict=False):
-            photo = open_photo(queue.samples[name].path)
+            photo = open_photo(queue.samples[name].path, queue.samples[name].white)
             photo.thumbnail((320, 320))
             axis.imshow(photo, extent=(0, *queue.samples[name].size, 0))
             for mark in queue.answers(name).marks:

@@ -23,7 +23,7 @@ from .table import Comparison, ComparisonRow
 from ..core.explanation import Explanation, count_concepts
 from ..core.model import explain_samples
 from ..core.options import Options
-from ..data.dataset import Dataset, check_data
+from ..data.dataset import Dataset, check_data, left_out_of
 from ..data.splits import assign_folds
 from ..data.tables import table_header
 from ..methods.registry import METHODS, MethodClass, find_method
@@ -34,11 +34,12 @@ from ..training.fingerprint import fit_settings
 from ..training.fitting import fit_teacher, merge_options, train_and_refit, train_once
 from ..training.loop import validate
 from ..training.planning import FitPlan, Networks, find_teacher, load_networks, parse_options, plan_fit
-from ..training.view_choice import parse_view
+from ..training.view_choice import is_whole
 from ..training.warnings import describe_supervision, report_plan, report_view
 from ..utils.devices import choose_device, seeded
 from ..utils.files import PathLike, check_writable
 from ..utils.messages import InputError, check_number, log, quiet, suggest
+from ..utils.text import hide_folders
 
 # %% ../../nbs/comparison/03_comparing.ipynb #992fa8da
 class MethodSpec(NamedTuple):
@@ -58,7 +59,7 @@ def _method_spec(entry: str | MethodClass, options: Mapping[str, object]) -> Met
     for_all = {name: value for name, value in options.items() if method_class.options_type.takes(name, value)}
     prefix = f"{method_class.method}."
     for_method = {key.removeprefix(prefix): value for key, value in options.items() if key.startswith(prefix)}
-    label = "+".join([method_class.method, *(f"{name}={value}" for name, value in for_row.items())])
+    label = "+".join([method_class.method, *(f"{name}={hide_folders(value)}" for name, value in for_row.items())])
     spec = MethodSpec(label, method_class, for_all | for_method | for_row)
     try:
         parse_options(method_class, spec.overrides)
@@ -261,7 +262,7 @@ def compare(
     default, and otherwise 3. The other arguments are those of `fit`.
     """
     check_data(data)
-    parse_view(view)  # a wrong view or teacher is refused once, and not for each row
+    is_whole(view)  # a wrong view or teacher is refused once, and not for each row
     if teacher is not None:
         find_teacher(teacher)
     if seeds is None:
@@ -271,7 +272,7 @@ def compare(
     splits = [data] if folds is None else _fold_splits(data, folds)
     tested = [photo for split in splits for photo in split.with_classes(split.training_classes()).split("test")]
     if not tested:
-        raise InputError("The data has no test photos to compare on. Add photos, or name a test split.")
+        raise InputError("The data has no new test photos to compare on. Add photos, or name a test split.")
     specs = parse_method_specs(methods, merge_options(options, subject, epochs, balance))
     folder = None if out is None else _check_folder(out, data)
     cache = ResultCache(folder and folder / "fits", overwrite)
@@ -284,13 +285,14 @@ def compare(
         try:
             rows.append(ComparisonRow.joined([runner.row(split, spec) for split in splits]))
         except InputError as error:
-            rows.append(ComparisonRow(spec.label, needs=" ".join(str(error).split())))
+            rows.append(ComparisonRow(spec.label, needs=hide_folders(" ".join(str(error).split()))))
             log.info(f"{spec.label} cannot run: {rows[-1].needs}")
     if not any(row.fits for row in rows):
         raise InputError(f"No method could run. For {rows[0].method}: {rows[0].needs}")
     marked = {mark.part for photo in tested for mark in photo.marks or photo.annotations}
     unmarked = [concept.part for concept in data.concepts if concept.part not in marked]
-    comparison = Comparison(rows, len(tested), group_ids(tested).tolist(), unmarked)
+    left_out = len(splits[0].split(left_out_of("test")))
+    comparison = Comparison(rows, len(tested), group_ids(tested).tolist(), unmarked, left_out)
     if folder:
         comparison.save(folder)
         reused = f" {cache.reused} fits were already there." if cache.reused else ""

@@ -217,6 +217,7 @@ class Comparison:
     photos: int  # in the test split
     groups: Sequence[int] = ()  # the number of each photo's group
     unmarked: Sequence[str | None] = ()  # the part of each concept that has no mark on the test photos
+    left_out: int = 0  # test photos with a copy or their group in training
 
     def records(self) -> list[_Record]:
         "One plain dictionary for each method, with the CSV's columns."
@@ -291,6 +292,8 @@ class Comparison:
 
     def _notes(self) -> list[str]:
         notes = [_legend(self.photos, self._fitted)]
+        if self.left_out:
+            notes[0] += f" Test photos that are left out, as training holds a copy or their group: {self.left_out}."
         if _has_pointing(self._fitted):
             notes[0] += f" {describe_unmarked(self.unmarked)}"
         for method, tests in self._paired.items():

@@ -19,7 +19,7 @@ from torch import Tensor
 from .interventions import changed_values, check_changes, merge_changes, settle_attribute
 from .reasons import prediction_header, prediction_rows
 from .regions import Region, find_regions
-from ..data.geometry import Geometry, upsample
+from ..data.geometry import Geometry, View, upsample
 from ..data.images import Photo, Photos
 from ..data.tables import index_of
 from ..utils.messages import InputError
@@ -198,6 +198,12 @@ class Explanation:
     findings: Sequence[bool] = ()  # for each concept, whether it can be in many places; or empty
     attributes: Sequence[str | None] = ()  # the one that each concept is a value of; or empty
     unfamiliar: Sequence[bool] | None = None  # whether each image is unlike the training photos, if that is known
+    white: int | None = 65535  # the scale on which deep files were read
+
+    @property
+    def view(self) -> View:
+        "How the first image was seen."
+        return replace(View.of(self.geometry[0]), white=self.white)
 
     @property
     def probabilities(self) -> Tensor:
@@ -242,7 +248,7 @@ class Explanation:
             return peaks
         for index, geometry in enumerate(self.geometry):
             in_view = find_peaks(self.attention[index, self.has_map]) * torch.tensor(geometry.extent)
-            in_photo = geometry.to_photo(in_view).clamp_min(0)  # a whole view has padding
+            in_photo = geometry.to_photo(in_view).clamp_min(0)  # a view may have padding
             peaks[index, self.has_map] = in_photo.minimum(torch.tensor(geometry.photo_size))
         return peaks
 

@@ -13,28 +13,41 @@ import torch.nn.functional as F
 from torch import Tensor
 
 # %% ../../nbs/core/11_familiarity.ipynb #853c83f4
-def _familiarity(cosines: Tensor) -> Tensor:
-    nearest = cosines.topk(min(3, cosines.shape[1])).values
-    return nearest.where(nearest.isfinite(), torch.nan).nanmean(dim=1)
+_LEAST_GROUPS, _FOLDS = 10, 5
+
+
+def _centres(points: Tensor) -> Tensor:
+    "From (groups, width) to unit vectors (centres, width)."
+    if len(points) < 2 * _LEAST_GROUPS:
+        return F.normalize(points.mean(dim=0, keepdim=True))
+    left, _, _ = torch.linalg.svd(points - points.mean(dim=0), full_matrices=False)
+    return torch.cat([_centres(points[half]) for half in left[:, 0].argsort(stable=True).chunk(2)])
+
+
+def _familiarity(tokens: Tensor, centres: Tensor) -> Tensor:
+    cosines = F.normalize(tokens.cpu().float()) @ centres.float().T
+    return cosines.topk(min(3, len(centres))).values.mean(dim=1)
 
 
 class FamiliarPhotos(NamedTuple):
-    "The unit `tokens` (photos, width) of some training photos, and the `threshold` () on a photo's familiarity."
+    "The `centres` (centres, width) of the training photos, and the `threshold` () on a photo's familiarity."
 
-    tokens: Tensor
+    centres: Tensor
     threshold: Tensor
 
     @classmethod
     def fit(cls, tokens: Tensor, groups: Tensor) -> "FamiliarPhotos":
-        "`groups` (photos,) numbers each photo's group. With a single group, each photo counts as its own."
-        unit = F.normalize(tokens.cpu().float()).half()
-        groups = groups if len(groups.unique()) > 1 else torch.arange(len(groups))
-        cosines = (unit.float() @ unit.float().T).masked_fill(groups[:, None] == groups, -torch.inf)
-        return cls(unit, _familiarity(cosines).nanquantile(0.02))
+        "`groups` (photos,) numbers each photo's group from 0. With a single group, each photo counts as its own."
+        unit = F.normalize(tokens.cpu().float())
+        groups = groups if groups.any() else torch.arange(len(groups))
+        means = F.normalize(unit.new_zeros(int(groups.max()) + 1, unit.shape[1]).index_add(0, groups, unit))
+        folds = torch.arange(len(means)) % _FOLDS
+        unseen = [_familiarity(unit[folds[groups] == k], _centres(means[folds != k])) for k in folds.unique()]
+        return cls(_centres(means).half(), torch.cat(unseen).quantile(0.02))
 
     def familiarity(self, tokens: Tensor) -> Tensor:
         "That of each of `tokens` (photos, width), (photos,)."
-        return _familiarity(F.normalize(tokens.cpu().float()) @ self.tokens.float().T)
+        return _familiarity(tokens, self.centres)
 
     def flags(self, tokens: Tensor) -> list[bool]:
         "Whether each of `tokens` (photos, width) is unfamiliar."

@@ -70,7 +70,7 @@ class Provenance:
     history: list[dict[str, float]] = field(default_factory=list)  # losses and validation figures, by epoch
     typical: list[list[list[float]]] = field(default_factory=list)  # as in an `Explanation`
     confidence: dict[str, float] = field(default_factory=dict)  # of the names teacher in each part, from 0 to 1
-    precision: str = ""  # "fp32" or "bf16", in which the frozen backbone read the photos
+    precision: str = ""  # "fp32" or "bf16", in which the finished model read its photos
 
 
 def needs_pseudo_labels(data: Dataset, choice: TeacherChoice) -> bool:
@@ -144,7 +144,7 @@ class Model(nn.Module, ABC, Generic[_Options]):
         self.layout: dict[str, Any] = {}  # further arguments of a subclass's constructor, which a run must keep
         self.provenance = Provenance()
         self.familiar: FamiliarPhotos | None = None
-        self.backbone_precision = options.backbone_precision  # unless `load` is told another
+        self.backbone_precision: str | None = None  # that of its fit, unless `load` is told another
         self.run_name = ""  # of the folder that it was last saved to or loaded from
         self.is_replica = False  # it is one process's copy of a shared fit, and another process saves it
 
@@ -154,7 +154,10 @@ class Model(nn.Module, ABC, Generic[_Options]):
 
     @property
     def photo_encoder(self) -> Encoder:
-        return Encoder(self.backbone, self.backbone_precision, self.provenance.finetuned)
+        fitted = self.options.backbone_precision
+        if fitted == "auto":
+            fitted = {"bf16": "bf16", "fp32": "auto-fp32"}.get(self.provenance.precision, fitted)
+        return Encoder(self.backbone, self.backbone_precision or fitted, self.provenance.finetuned)
 
     def trained_weights(self) -> dict[str, Tensor]:
         "The state that training changes: all but that of a frozen backbone."
@@ -331,5 +334,6 @@ def _explain(model: Model[Any], encoded: Iterable[EncodedPhotos], count: int) ->
         findings=[bool(concept.finding and model.maps_findings) for concept in model.vocabulary],
         attributes=[concept.attribute for concept in model.vocabulary],
         unfamiliar=unfamiliar if model.familiar else None,
+        white=model.backbone.view.white,
         **tensors,
     )

@@ -70,6 +70,7 @@ class Options:
     "The settings that all methods share. Each method extends this class with its own."
 
     PRESETS: ClassVar[Mapping[str, Mapping[str, object]]] = {}
+    PRESETS_ARE_PUBLISHED: ClassVar[bool] = True  # they then bring their paper's view, the centre square
 
     epochs: int = option(15, low=1)  # `fit` raises this default for a small data set, to about 300 steps
     batch_size: int = option(32, low=1)

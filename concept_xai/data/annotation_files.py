@@ -7,6 +7,7 @@ __all__ = ['is_export', 'check_export_size', 'read_export']
 
 # %% ../../nbs/data/11_annotation_files.ipynb #1a4a9094
 import re
+import unicodedata
 import zipfile
 import zlib
 from collections import defaultdict
@@ -97,9 +98,14 @@ class _ShapeRow(TableRow):
         return InputError(f"{self.path}, {self.place}: {message}")
 
 
-def _words(file: str) -> tuple[str, ...]:
-    "What is left of a file's name after a tool has replaced its spaces and punctuation."
-    return tuple(re.findall(r"[^\W_]+", normalise_name(file)))
+def _as_uploaded(file: str) -> str:
+    "What Label Studio makes of a file's name."
+    return re.sub(r"[^-\w.]", "", unicodedata.normalize("NFC", file).strip().replace(" ", "_")).casefold()
+
+
+def _words(file: str) -> str:
+    "What is left of a file's name after Roboflow has replaced its spaces and punctuation."
+    return " ".join(re.findall(r"[^\W_]+", normalise_name(file)))
 
 
 def _folders(sample: Sample) -> set[str]:
@@ -112,34 +118,66 @@ class _ExportedNames:
     def __init__(self, samples: Sequence[Sample]) -> None:
         self.photos = PhotoIndex(samples)
         self.folders = {name for sample in samples for name in _folders(sample)}
-        self.files: dict[tuple[str, ...], set[str]] = defaultdict(set)
-        for sample in samples:
-            self.files[_words(sample.path.name)].add(sample.path.name)
+        self.files: dict[tuple[object, str], set[str]] = defaultdict(set)
+        for sample, rename in product(samples, (_as_uploaded, _words)):
+            self.files[rename, rename(sample.path.name)].add(sample.path.name)
 
-    def _former_names(self, file: str) -> Iterator[str]:
-        "`file` itself, and then what it may have been called before each renaming."
-        yield file
-        former = re.sub(r"^[0-9a-f]{8}(-|__)|\.rf\.\w+\.\w+$", "", file, count=1)
-        if former != file:
-            yield from self._former_names(former)
-            alike = self.files.get(_words(former), set())
-            if len(alike) == 1:
-                yield from alike
+    def _former_names(self, file: str) -> Iterator[list[str]]:
+        "`file` itself, and then all that it may have been called before each renaming."
+        yield [file]
+        if renamed := re.fullmatch(r"(.+)\.rf\.\w+\.\w+", file):
+            yield sorted(self.files.get((_words, _words(renamed[1])), ()))
+        if exported := re.fullmatch(r"[0-9a-f]{8}__(.+)", file):
+            yield [file := exported[1]]
+        if uploaded := re.fullmatch(r"(?!0000|20[0-3]\d[01]\d[0-3]\d)[0-9a-f]{8}-(.+)", file):  # no counter or date
+            yield sorted(self.files.get((_as_uploaded, _as_uploaded(uploaded[1])), ()))
 
     def find(self, path: Path, photo: MarkedPhoto) -> Sample | None:
         local = [re.sub(r"^.*/data/(local-files/\?d=|upload/(\d+/)?)", "", name) for name in photo.names]
         local = [name.partition("?")[0] if "://" in name else name for name in local]
         for name in dict.fromkeys([*map(unquote, local), *local]):
             *folders, file = normalise_path(name).split("/")
-            for start, former in product(range(len(folders) + 1), list(self._former_names(file))):
-                row = _ShapeRow(path, 0, {"image": "/".join([*folders[start:], former])}, photo.place)
-                sample = self.photos.get(row) if row["image"] else None
+            for start, formers in product(range(len(folders) + 1), list(self._former_names(file))):
+                paths = filter(None, ("/".join([*folders[start:], former]) for former in formers))
+                rows = [_ShapeRow(path, 0, {"image": image}, photo.place) for image in paths]
+                sample, *others = [*filter(None, map(self.photos.get, rows))] or [None]
+                if sample and others and others[0]:
+                    raise rows[0].error(
+                        f"{file!r} could be {sample.name} or {others[0].name}. Rename it in the export."
+                    )
                 if sample:
                     left_off = set(map(normalise_name, folders[:start]))
                     return None if left_off & (self.folders - _folders(sample)) else sample
         return None
 
 # %% ../../nbs/data/11_annotation_files.ipynb #036d5d7f
+def _roboflow_steps(path: Path) -> list[str]:
+    "What Roboflow did to the photos, if its note is in the archive or in one of the two folders above the export."
+    name = "README.roboflow.txt"
+    with _opening(path):
+        notes: list[Path | zipfile.Path] = [folder / name for folder in path.absolute().parents[:2]]
+        note = next(
+            (note for note in ([zipfile.Path(path, name)] if _is_archive(path) else notes) if note.exists()), None
+        )
+        if note is None:
+            return []
+        with note.open("rb") as file:
+            return re.findall(
+                r"^\* (.*\S)", file.read(2**16).decode(errors="replace").partition("pre-processing")[2], re.M
+            )
+
+
+def _was_stretched(export: ExportFile, photo: MarkedPhoto, sample: Sample, steps: Sequence[str]) -> bool:
+    "Whether Roboflow's `steps` only stretched our photo. Any that moved its marks in another way is refused."
+    if ".rf." not in photo.names[0] or ".rf." in sample.name:  # then our photos are its copies
+        return False
+    for step in steps:
+        if re.search(r"(?i)flip|rotat|crop|shear|edges|til(e|ing)|mosaic|isolate", step):
+            fix = "Export a version that is at most resized with Stretch, or give the exported photos as the data"
+            raise export.error(photo.place, f"Roboflow moved its marks ({step}). {fix}.")
+    return any("(Stretch)" in step for step in steps)
+
+
 def _check_proportions(export: ExportFile, place: str, size: tuple[int, int], sample: Sample) -> None:
     width, height = sample.size
     if abs(size[0] * height - size[1] * width) > max(*size, width, height):  # more than a pixel's rounding
@@ -151,14 +189,15 @@ def _check_proportions(export: ExportFile, place: str, size: tuple[int, int], sa
         export.note(place, "it was marked on a copy of another size, so its marks are scaled to the photo.")
 
 
-def _rows(export: ExportFile, photo: MarkedPhoto, sample: Sample) -> Iterator[_ShapeRow]:
+def _rows(export: ExportFile, photo: MarkedPhoto, sample: Sample, steps: Sequence[str]) -> Iterator[_ShapeRow]:
     def row(place: str, label: str, mask: RunLengths | None = None, **cells: object) -> _ShapeRow:
         cells |= {"image": sample.name, "part": label.strip()}
         return _ShapeRow(export.path, 0, {key: str(cell) for key, cell in cells.items()}, place, mask)
 
     marked_size = photo.size or sample.size
-    for size in {marked_size, *(shape.mask.size for shape in photo.shapes if shape.mask)}:
-        _check_proportions(export, photo.place, size, sample)
+    if not _was_stretched(export, photo, sample, steps):
+        for size in {marked_size, *(shape.mask.size for shape in photo.shapes if shape.mask)}:
+            _check_proportions(export, photo.place, size, sample)
     scale = np.divide(sample.size, (100, 100) if photo.in_percent else marked_size)
     pieces: dict[str, list[tuple[str, RunLengths]]] = defaultdict(list)
     for shape in photo.shapes:
@@ -191,7 +230,7 @@ def read_export(path: Path, samples: Sequence[Sample], concepts: Sequence[Concep
     parts = PartIndex(concepts)
     rows: list[_ShapeRow] = []
     places: dict[str, str] = {}  # where the export has each of our photos
-    missing = []
+    missing, steps = [], _roboflow_steps(path)
     for file, content in _contents(path):
         export = ExportFile(file, parts.find)
         for photo in _marked_photos(export, content):
@@ -205,7 +244,7 @@ def read_export(path: Path, samples: Sequence[Sample], concepts: Sequence[Concep
                 raise export.error(photo.place, f"it is {sample.name}, and so is {places[sample.name]}. Keep one.")
             elif sample.digest:  # an unreadable photo that is being skipped has none
                 places[sample.name] = photo.place
-                rows += _rows(export, photo, sample)
+                rows += _rows(export, photo, sample, steps)
         export.log_remarks()
     if missing and not places:
         raise InputError(f"{path} marks only photos that are not in the data, such as {missing[0]!r}. Add them.")

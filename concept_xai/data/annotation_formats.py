@@ -102,6 +102,11 @@ def coco_photos(export: ExportFile, content: dict[str, Any]) -> Iterator[MarkedP
     "The photos of a COCO file."
     images = _by_id(export, content, "images")
     categories = _by_id(export, content, "categories")
+    with export.reading("categories"):
+        several = any(len(category.get("keypoints") or ()) > 1 for category in categories.values())
+    if several and "Label Studio" in str(content.get("info")):
+        cause = "Label Studio's COCO names keypoints in one order, and may give their places in another"
+        raise InputError(f"{export.path}: {cause}. Export the project as JSON.")
     shapes: dict[str, list[Shape]] = {key: [] for key in images}
     with export.reading("annotations"):
         annotations = [{**annotation} for annotation in content["annotations"]]

@@ -6,8 +6,9 @@
 __all__ = ['PADDING', 'Cells', 'upsample', 'grid_shape', 'Geometry', 'View']
 
 # %% ../../nbs/data/02_geometry.ipynb #becf4ed1
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -58,13 +59,14 @@ def _pixel_weights(start: float, end: float, cells: int, pixels: int) -> Tensor:
 class Geometry:
     """How a photo of `photo_size` (width, height) lies in a view `view_size` pixels wide, cropped or `whole`.
 
-    The view is square, unless a whole one has another `aspect`, its width over its height, and a `view_height`.
+    The window has this `aspect`, its width over its height. With None it is the photo itself. The view is square
+    unless it has a `view_height`.
     """
 
     photo_size: tuple[int, int]
     view_size: int
     whole: bool = False
-    aspect: float = 1.0
+    aspect: float | None = 1.0
     view_height: int | None = None
 
     def scaled(self, cells: Cells) -> "Geometry":
@@ -79,8 +81,10 @@ class Geometry:
 
     @property
     def window(self) -> tuple[float, float, float, float]:
-        "The part of the photo that the model sees, as (x1, y1, x2, y2). A whole view reaches past the photo."
+        "The part of the photo that the model sees, as (x1, y1, x2, y2). A padded view reaches past the photo."
         width, height = self.photo_size
+        if self.aspect is None:
+            return 0, 0, width, height
         down = (max if self.whole else min)(width / self.aspect, height)
         across = down * self.aspect
         return (width - across) / 2, (height - down) / 2, (width + across) / 2, (height + down) / 2
@@ -110,7 +114,7 @@ class Geometry:
     def sees(self, points: ArrayLike | Tensor) -> Tensor:
         "Whether points (..., 2) of the photo lie in the view, (...)."
         inside = self.to_view(points)
-        return ((inside >= 0) & (inside <= torch.tensor(self.extent))).all(-1)
+        return ((inside >= 0) & (inside <= torch.tensor(self.extent) * (1 + 1e-6))).all(-1)  # with the far edge
 
     def map_to_view(self, photo_map: ArrayLike | Tensor, cells: Cells) -> Tensor:
         "The mean of a (height, width) map of the photo in each cell of the view's grid, (rows, columns)."
@@ -143,45 +147,56 @@ class Geometry:
 # %% ../../nbs/data/02_geometry.ipynb #34840b43
 @dataclass(frozen=True)
 class View:
-    "How a photo is prepared: its centre square, or the `whole` of it, scaled to `size` and normalised."
+    """How a photo is prepared: its centre square or the `whole` of it, scaled to `size` and normalised.
+
+    With `shapes`, a photo is scaled to the one that is most like its own, and `size` and `height` only say how large
+    the grid of features is. Without them, a whole photo is padded.
+    """
 
     size: int = 224
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     whole: bool = False
     height: int | None = None  # of a whole view that is not square; `size` is then its width
-    # How the model's own settings fit a whole photo into a square, "squash" or "pad"; empty if they crop it.
-    resize_rule: str = field(default="", compare=False)
+    shapes: tuple[tuple[int, int], ...] = ()  # each (width, height)
+    white: int | None = 0  # the scale of deep files, as `decode_photo` takes it
 
     @classmethod
     def of(cls, geometry: Geometry) -> "View":
-        "The view that gave a photo this `geometry`, apart from its normalisation."
-        return cls(geometry.view_size, whole=geometry.whole, height=geometry.view_height)
+        "A view that gives a photo this `geometry`."
+        shapes = (geometry.extent,) if geometry.aspect is None else ()
+        return cls(geometry.view_size, whole=geometry.whole, height=geometry.view_height, shapes=shapes)
 
     @property
-    def aspect(self) -> float:
-        return self.size / (self.height or self.size)
+    def aspect(self) -> float | None:
+        return None if self.shapes else self.size / (self.height or self.size)
 
-    def showing(self, whole: bool | None) -> "View":
-        "With the `whole` photo or its centre square, or for None with what the model was made for."
-        return replace(self, whole=bool(self.resize_rule) if whole is None else whole)
+    def square_like(self, other: "View") -> "View":
+        "This square view, with as much of each photo as `other` has, and its scale. A whole photo is squeezed in."
+        shapes = ((self.size, self.size),) if other.whole else ()
+        return replace(self, whole=other.whole, shapes=shapes, white=other.white)
 
     def cache_key(self) -> dict[str, object]:
         "The settings that decide the pixels, as far as they are set."
-        return {name: value for name, value in vars(self).items() if value and name != "resize_rule"}
+        return {name: value for name, value in vars(self).items() if value or (name, value) == ("white", None)}
 
     def geometry(self, photo_size: tuple[int, int]) -> Geometry:
-        return Geometry(photo_size, self.size, self.whole, self.aspect, self.height)
+        if not self.shapes:
+            return Geometry(photo_size, self.size, self.whole, self.aspect, self.height)
+        across, down = photo_size
+        width, height = min(self.shapes, key=lambda shape: abs(math.log(shape[0] * down / (shape[1] * across))))
+        return Geometry(photo_size, width, True, None, height)
 
     def frame(self, photo_size: tuple[int, int]) -> Geometry:
         "How a photo lies in this view, measured from 0 to 1."
         return Geometry(photo_size, 1, self.whole, self.aspect)
 
-    def show(self, photo: Image.Image) -> Image.Image:
-        return self.geometry(photo.size).view(photo)
+    def show(self, photo: Image.Image, size: tuple[int, int] | None = None) -> Image.Image:
+        "What the model sees of `photo`. If that was reduced as it was decoded, give its true `size`."
+        return replace(self.geometry(size or photo.size), photo_size=photo.size).view(photo)
 
     def pixels(self, photos: Iterable[Image.Image]) -> Tensor:
-        "The views of `photos`, (batch, 3, height, width), from 0 to 1."
+        "The views of `photos` of one shape, (batch, 3, height, width), from 0 to 1."
         return to_pixels(map(self.show, photos))
 
     def normalise(self, pixels: Tensor) -> Tensor:

@@ -10,17 +10,18 @@ __all__ = ['Photo', 'Photos', 'MAX_PIXELS', 'DecodedPhoto', 'UnreadablePhotoErro
 # %% ../../nbs/data/01_images.ipynb #5a04af0f
 import io
 import os
+import re
 import threading
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, ImageSequence, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 from torch import Tensor
 
@@ -50,29 +51,87 @@ def _strips(image: Image.Image) -> Iterator[tuple[int, Image.Image]]:
         yield top, image.crop((0, top, image.width, min(top + step, image.height)))
 
 
-def _white_level(image: Image.Image) -> int:
-    "The value that stands for white in a grey picture of 16 or 32 bits, and 0 for any other picture."
-    if not image.mode.startswith(("I", "F")):
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _least_white(image: Image.Image) -> int:
+    "The first of 1, 3, 7 and so on that holds the values of a deep picture, and 0 for any other picture."
+    if not _is_deep(image):
         return 0
     strips = (np.asarray(strip) for _, strip in _strips(image))
     extremes = np.array([(strip.min(), strip.max()) for strip in strips])
     low, high = float(extremes.min()), float(extremes.max())
-    whites = [255, 1023, 4095, 65535]
-    slack = 1.0
     if image.mode == "F":  # resizing and filtering overshoot at both ends
-        whites.insert(0, 1)
-        slack = 1.5
-        low += high / 10
-    if not (low >= 0 and high <= slack * 65535):
+        low, high = low + high / 10, high / 1.5
+    if not (low >= 0 and high <= 65535):
         raise ValueError("its values are not from 0 to 65535; save it with 8 or 16 bits")
-    return next(white for white in whites if high <= slack * white)
+    return next(1 << bits for bits in range(1 if image.mode == "F" else 8, 17) if high <= 2**bits - 1) - 1
 
 
-def _rgb(image: Image.Image, white: int, backdrop: str) -> Image.Image:
-    if white:  # Pillow would clip these at 255
-        values = np.asarray(image).astype(np.float32).clip(0, white)
-        levels = values // ((white + 1) // 256) if white > 255 else (values * (255 // white)).round()
-        image = Image.fromarray(levels.astype(np.uint8))
+def _choose_white(channels: Sequence[Image.Image], least: int, white: int | None) -> int:
+    "For deep `channels` whose values reach `least`, given the argument of `decode_photo`."
+    if white is None:
+        return next(level for level in (1, 255, 1023, 4095, 65535) if least <= level)
+    if not white:
+        if 255 < least < 2**15 - 1:
+            raise ValueError(f"its values end under {least}, and the model knows only 8-bit photos; save it like those")
+        return 1 if least == 1 else 255 if least <= 255 else 65535
+    if least > white and any((np.asarray(channel) > white).mean() > 0.05 for channel in filter(_is_deep, channels)):
+        raise ValueError(f"its values go far past {white}, which is white for the model; save it on that scale")
+    return white
+
+
+def _eight_bits(image: Image.Image, white: int) -> Image.Image:
+    "Pillow would clip a deep picture at 255."
+    if not _is_deep(image):
+        return image
+    values = np.asarray(image).astype(np.float32).clip(0, white)
+    levels = values // ((white + 1) // 256) if white > 255 else (values * (255 / white)).round()
+    return Image.fromarray(levels.astype(np.uint8))
+
+# %% ../../nbs/data/01_images.ipynb #7882b9b1
+def _pages(image: Any) -> list[Image.Image]:
+    "Those of a TIFF, without its previews and masks."
+    size, pages = image.size, []
+    for page in ImageSequence.Iterator(image):
+        if page.size == size and not (pages and image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 0b101):
+            pages.append(page.copy())
+        if len(pages) > 3 or (len(pages) > 1 and any(Image.getmodebase(page.mode) != "L" for page in pages)):
+            raise ValueError(f"a stack of {image.n_frames} pages; save one page, a projection, or three grey channels")
+    return (
+        pages
+        if len(pages) == 1
+        else [*(page if _is_deep(page) else page.convert("L") for page in pages), Image.new("L", size)][:3]
+    )
+
+
+def _raw_mode(tile: Any) -> str:
+    "How Pillow unpacks the bytes of this piece of a file."
+    return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
+
+
+def _swap_bytes(tile: Any) -> Any:
+    mode = _raw_mode(tile)[:-1] + ("L" if _raw_mode(tile).endswith("B") else "B")
+    return tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode)
+
+
+def _channels(image: ImageFile.ImageFile, path: PathLike) -> Sequence[Image.Image]:
+    "The picture in an opened file, or else a grey one for each of red, green, blue and any alpha."
+    if image.format == "TIFF" and getattr(image, "is_animated", False):
+        if len(pages := _pages(image)) > 1:
+            return pages
+        image.seek(0)
+    if not (image.tile and re.fullmatch("RGB[AX]?;16[BLN]", _raw_mode(image.tile[0]))):
+        return [image]
+    with Image.open(path) as again:
+        again.tile = [_swap_bytes(tile) for tile in again.tile]
+        high, low = (ImageOps.exif_transpose(half).split() for half in (image, again))
+    joined = (np.asarray(high[k], np.uint16) << 8 | np.asarray(low[k]) for k in range(3))
+    return [*map(Image.fromarray, joined), *(high[3:] if image.mode == "RGBA" else ())]
+
+# %% ../../nbs/data/01_images.ipynb #f9d5026d
+def _rgb(image: Image.Image, backdrop: str) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode == "CMYK" and profile:  # inks mean little without it
         with suppress(ImageCms.PyCMSError):
@@ -87,20 +146,24 @@ class DecodedPhoto(NamedTuple):
 
     image: Image.Image
     size: tuple[int, int]  # (width, height) as a viewer shows it
-    white: int = 0  # in a deep grey file, the value that is read as white
+    least_white: int = 0  # of a deep file: the smallest scale that holds its values
 
 
-def _upright_rgb(image: Image.Image, backdrop: str) -> DecodedPhoto:
-    "`image` itself is turned on the way."
-    with _ONE_HUGE_PHOTO if image.width * image.height > MAX_PIXELS / 4 else nullcontext():
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode == "RGB" and not image.has_transparency_data:
-            return DecodedPhoto(image.copy(), image.size)
-        white = _white_level(image)
-        shown = Image.new("RGB", image.size)
-        for top, strip in _strips(image):
-            shown.paste(_rgb(strip, white, backdrop), (0, top))
-        return DecodedPhoto(shown, shown.size, white)
+def _upright_rgb(channels: Sequence[Image.Image], white: int | None, backdrop: str) -> DecodedPhoto:
+    "The `channels` themselves are turned on the way."
+    for channel in channels:
+        ImageOps.exif_transpose(channel, in_place=True)
+    first = channels[0]
+    if first.mode == "RGB" and not first.has_transparency_data:
+        return DecodedPhoto(first.copy(), first.size)
+    least = max(map(_least_white, channels))
+    white = least and _choose_white(channels, least, white)
+    shown = Image.new("RGB", first.size)
+    for strips in zip(*map(_strips, channels), strict=True):
+        bands = [_eight_bits(strip, white) for _, strip in strips]
+        piece = Image.merge("RGBA"[: len(bands)], bands) if len(bands) > 1 else bands[0]
+        shown.paste(_rgb(piece, backdrop), (0, strips[0][0]))
+    return DecodedPhoto(shown, shown.size, least)
 
 
 def _from_tensor(pixels: Tensor) -> Image.Image:
@@ -112,7 +175,7 @@ def _from_tensor(pixels: Tensor) -> Image.Image:
         pixels = (pixels.detach().float() * 255).round().byte()
     return Image.fromarray(pixels.expand(3, -1, -1).permute(1, 2, 0).cpu().numpy())
 
-# %% ../../nbs/data/01_images.ipynb #7882b9b1
+# %% ../../nbs/data/01_images.ipynb #a56f9e49
 def _reason(error: Exception) -> str:
     if isinstance(error, UnidentifiedImageError):
         return "not a picture in a known format"
@@ -139,29 +202,37 @@ def _reading(path: PathLike) -> Iterator[None]:
         raise unreadable from error
 
 
-def decode_photo(photo: Photo, min_side: int = 0, backdrop: str = "white") -> DecodedPhoto:
-    "Given a `min_side`, a JPEG file is decoded at down to an eighth of its size, as long as both sides keep that."
+def decode_photo(photo: Photo, min_side: int = 0, white: int | None = 65535, backdrop: str = "white") -> DecodedPhoto:
+    """Given a `min_side`, a JPEG file is decoded at down to an eighth of its size, as long as both sides keep that.
+
+    A deep file is scaled so that `white` becomes 255. With 0, only a file whose scale is plain is read. With None, each
+    file has its own scale, and only its first page and the high bytes of its colours count.
+    """
     if isinstance(photo, Tensor):
         shown = _from_tensor(photo)
         return DecodedPhoto(shown, shown.size)
     if isinstance(photo, Image.Image):
-        return _upright_rgb(ImageOps.exif_transpose(photo), backdrop)
+        with _reading("in memory"):
+            return _upright_rgb([ImageOps.exif_transpose(photo)], white, backdrop)
     if not isinstance(photo, str | os.PathLike):
         raise InputError(f"A photo is a path, a PIL image or a tensor, not {type(photo).__name__}.")
     with _reading(photo), Image.open(photo) as image:
         width, height = image.size
         if width * height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        # Pillow turns a TIFF as it opens it; other formats keep their stored size.
-        sideways = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         if min_side and image.format in ("JPEG", "MPO"):
             image.draft("RGB", (min_side, min_side))
-        return _upright_rgb(image, backdrop)._replace(size=(height, width) if sideways else (width, height))
+        with _ONE_HUGE_PHOTO if image.width * image.height > MAX_PIXELS / 4 else nullcontext():
+            channels = [image] if white is None else _channels(image, photo)
+            # Pillow turns a TIFF as it opens it; other formats keep their stored size.
+            sideways = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            decoded = _upright_rgb(channels, white, backdrop)
+        return decoded._replace(size=(height, width) if sideways else (width, height))
 
 
-def open_photo(photo: Photo, backdrop: str = "white") -> Image.Image:
+def open_photo(photo: Photo, white: int | None = 65535, backdrop: str = "white") -> Image.Image:
     "A path, a PIL image or a (3, height, width) tensor as upright RGB, with `backdrop` where it is transparent."
-    return decode_photo(photo, backdrop=backdrop).image
+    return decode_photo(photo, 0, white, backdrop).image
 
 
 def to_pixels(images: Iterable[Image.Image]) -> Tensor:
@@ -247,7 +318,7 @@ class PhotoInfo(NamedTuple):
     digest: str  # SHA-256 of the file
     stamp: tuple[int, int]
     thumbnail: bytes  # 16 x 16 grey levels
-    white: int  # in a deep grey file, the value that is read as white; else 0
+    white: int  # of a deep file: the smallest scale that holds its values; else 0
 
 
 def file_stamp(path: Path) -> tuple[int, int]:
@@ -262,6 +333,8 @@ def _inspect(path: Path) -> PhotoInfo | str:
             stamp = file_stamp(path)
             digest = file_digest(path)
         image, size, white = decode_photo(path, min_side=48)
+        if 0 < white < 65535:
+            image = open_photo(path, white)
     except UnreadablePhotoError as error:
         return error.fault
     thumbnail = image.convert("L").resize((16, 16), Image.Resampling.BILINEAR).tobytes()

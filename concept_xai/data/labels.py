@@ -6,8 +6,9 @@
 __all__ = ['read_labels', 'with_labels']
 
 # %% ../../nbs/data/08_labels.ipynb #d8b7e254
+import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,16 @@ from pathlib import Path
 from .dataset import Concept, Dataset, Sample
 from .split_names import is_bookkeeping, with_splits_and_groups
 from .supervision import MAX_CONCEPTS, PhotoIndex, within_concept_limit
-from .tables import YES_OR_NO, NameIndex, TableRow, normalise_name, read_table, table_header, table_rows
+from concept_xai.data.tables import (
+    YES_OR_NO,
+    NameIndex,
+    TableRow,
+    normalise_name,
+    plainest,
+    read_table,
+    table_header,
+    table_rows,
+)
 from ..utils.messages import InputError, log
 from ..utils.text import join_names
 
@@ -66,15 +76,15 @@ _MAX_ATTRIBUTE_VALUES = 30
 
 
 def _spellings(cells: Sequence[str]) -> dict[str, str]:
-    "The value for which each cell stands. In a column of yes and no, `Y`, `true` and `1` are one value."
+    "The value for which each cell stands. `1.5` and `1,50` are one value, and among yes and no so are `Y` and `1`."
     counts = Counter(cells)
     folded = {cell: normalise_name(unicodedata.normalize("NFKC", cell)).rstrip(".") for cell in counts}
     binary = set(folded.values()) <= YES_OR_NO.keys()
-    first: dict[object, str] = {}
-    return {
-        cell: first.setdefault(YES_OR_NO[folded[cell]] if binary else folded[cell], " ".join(cell.split()))
-        for cell in sorted(counts, key=lambda cell: (-counts[cell], cell))
-    }
+    alike = defaultdict(list)
+    for cell in sorted(counts, key=lambda cell: (-counts[cell], cell)):
+        text = re.sub(r"^(-?\d+)[.,](\d?[1-9])0?$", r"\1.\2", folded[cell])
+        alike[YES_OR_NO[text] if binary else text].append(cell)
+    return {cell: " ".join(plainest(same).split()) for same in alike.values() for cell in same}
 
 
 def _attribute_columns(path: Path, rows: _Rows) -> Iterator[tuple[str, str, dict[str, str]]]:

@@ -6,18 +6,21 @@
 __all__ = ['read_folder', 'read_list']
 
 # %% ../../nbs/data/12_layouts.ipynb #aa797c5b
+import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from itertools import product
 from pathlib import Path
 
 from .dataset import Dataset, Sample
 from .images import check_link, describe_other_files, find_photos, is_hidden, is_photo
+from .masks import find_masks
 from .split_names import exact_split, named_split, with_splits_and_groups
-from .tables import TableRow, name_words, normalise_name, normalise_path, read_table
+from .tables import TableRow, name_words, normalise_name, normalise_path, plainest, read_table
 from ..utils.messages import InputError, log, suggest
 from ..utils.text import join_names
 
@@ -88,11 +91,11 @@ def _dataset(samples: list[Sample], key: Callable[[str], str] = normalise_name) 
     training_first = sorted(samples, key=lambda sample: sample.split not in ("", "train"))
     for spelling in dict.fromkeys(sample.class_name for sample in training_first):
         spellings[key(spelling)].append(spelling)
-    names = {spelling: alike[0] for alike in spellings.values() for spelling in alike}
+    names = {spelling: plainest(alike) for alike in spellings.values() for spelling in alike}
     if merged := [f"{spelling!r} as {name!r}" for spelling, name in names.items() if spelling != name]:
         log.warning(
-            f"Class names that differ only in letter case, spacing or the encoding of accents are one class. "
-            f"It reads {join_names(merged)}. Rename any that is a class of its own."
+            f"Class names that differ only in letter case, spacing, the encoding of accents or a closing .0 are one "
+            f"class. It reads {join_names(merged)}. Rename any that is a class of its own."
         )
     classes = tuple(sorted(set(names.values())))
     by_words: dict[str, str] = {}
@@ -137,10 +140,13 @@ def read_folder(root: Path) -> Dataset:
     classes = _split_of_classes(root)
     others: list[Path] = []
     photos = {folder: find_photos(folder, others) for folder in classes}
+    masks = find_masks(root, [path for paths in photos.values() for path in paths])
+    if masks:
+        log.info(f"{len(masks)} files are masks of other photos, such as {min(masks)}, and are not read as photos.")
     samples = []
     for folder, split in classes.items():
         inner = {} if split else _split_folders(_subfolders(folder))
-        for path in photos[folder]:
+        for path in (path for path in photos[folder] if path not in masks):
             name = path.relative_to(root).as_posix()
             samples.append(Sample(name, path, folder.name, split or _inner_split(path, folder, inner)))
     if not samples:
@@ -167,12 +173,28 @@ def _warn_of_typos(rows: list[TableRow], samples: list[Sample]) -> None:
             log.warning(row.error(f"no other photo has the class {name!r}.{question}"))
 
 
+def _photos_by_stem(folder: Path) -> dict[str, list[Path]]:
+    photos = defaultdict(list)
+    for file in sorted(filter(is_photo, folder.iterdir())) if os.path.isdir(folder) else ():
+        photos[normalise_name(file.stem)].append(file)
+    return photos
+
+
 def read_list(path: Path) -> Dataset:
     "The photos of an image list."
     rows = read_table(path, ["image", "class"])
     samples: dict[str, Sample] = {}
+    photos_in = cache(_photos_by_stem)
     for row in rows:
         name = normalise_path(row.text("image"))
+        file = path.parent / name
+        if not (is_photo(file) or os.path.isfile(file)):
+            fitting = photos_in(file.parent).get(normalise_name(file.name), [])
+            masks = find_masks(file.parent, fitting)
+            fitting = [photo.name for photo in fitting if photo not in masks]
+            if len(fitting) > 1:
+                raise row.error(f"{name!r} could be {fitting[0]} or {fitting[1]}. Add its ending.")
+            name = name.removesuffix(file.name) + fitting[0] if fitting else name
         if name in samples:
             raise row.error(f"{name} is listed twice. Keep one row for each photo.")
         columns = {key: cell for key, cell in row.cells.items() if key not in ("", "image", "class", "split")}

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from .dataset import Box, Dataset, Mark, Sample, parts_of
 from .geometry import Cells, Geometry, View, grid_shape
-from .shapes import read_mask
+from .masks import read_mask
 from .tables import normalise_name
 from ..utils.messages import InputError, evenly_spaced
 
@@ -90,8 +90,8 @@ def region_mask(marks: Sequence[Mark], frame: Geometry, size: Cells, square: int
 
 # %% ../../nbs/data/04_marks.ipynb #c33fd794
 def region_centre(region: Tensor) -> Tensor:
-    "The point (2,) of a region (size, size) that is nearest to its centroid, as (x, y) from 0 to 1."
-    pixels = (region.nonzero().flip(1) + 0.5) / len(region)
+    "The point (2,) of a region (height, width) that is nearest to its centroid, as (x, y) from 0 to 1."
+    pixels = ((region.nonzero() + 0.5) / torch.tensor(region.shape)).flip(1)
     return pixels[(pixels - pixels.mean(dim=0)).norm(dim=1).argmin()]
 
 
@@ -115,8 +115,8 @@ def part_patches(marks: Sequence[Mark], frame: Geometry, cells: Cells) -> Tensor
     return patches.index_fill(0, cells_at(part_points(marks, frame), cells), True).view(grid_shape(cells))
 
 # %% ../../nbs/data/04_marks.ipynb #cb0f79ca
-def object_mask(sample: Sample, view: View, size: int, square: int) -> Tensor:
-    "The pixels (size, size) of the object's box or else of one around the marks in the view, if any."
+def object_mask(sample: Sample, view: View, size: Cells, square: int) -> Tensor:
+    "The pixels (height, width) of the object's box or else of one around the marks in the view, if any."
     frame = view.frame(sample.size)
     if sample.box is not None:
         return region_mask([Mark("", box=sample.box)], frame, size)
@@ -173,6 +173,8 @@ def _looks_like_finding(data: Dataset, photos: Sequence[Sample], part: str) -> b
     by_photo = [[mark for mark in photo.marks if mark.part == part] for photo in photos]
     counts = [len(marked_places(marks)) for marks in evenly_spaced([marks for marks in by_photo if marks], 200)]
     counts = [count for count in counts if count]
+    if counts and all(concept.part == part for concept in data.concepts) and (data.class_table == 0).all(dim=1).any():
+        return True
     if not counts or sum(count >= 3 for count in counts) < len(counts) / 10:
         return False
     on_part = torch.tensor([concept.part == part for concept in data.concepts])

@@ -18,7 +18,7 @@ from typing import TypeVar
 
 from . import table_checks, tables
 from .dataset import Concept, Dataset, Mark, Sample
-from .shapes import mask_values, read_mask
+from .masks import mask_values, read_mask
 from .tables import NameIndex, TableRow, normalise_name, normalise_path
 from ..utils.messages import InputError, log, suggest
 from ..utils.text import join_names
@@ -129,22 +129,24 @@ class PhotoIndex:
         key = (row.path, row.text("image"))
         if key not in self._seen:
             name = normalise_path(row["image"])
-            if name not in self.samples and name not in self._names:
-                name = _real_path(row.path.parent / name) if "\0" not in name else ""
-            if name not in self.samples and name in self._names:
-                name = self._names.find(name, row)
+            if name not in self.samples:
+                spellings = [name, _real_path(row.path.parent / name)] if "\0" not in name else []
+                fits = ((names, text) for names in self._names for text in spellings if text in names)
+                name = next((names.find(text, row) for names, text in fits), "")
             self._seen[key] = self.samples.get(name)
         return self._seen[key]
 
     @cached_property
-    def _names(self) -> NameIndex:
-        names = NameIndex("photo", self.samples)
+    def _names(self) -> tuple[NameIndex, NameIndex]:
+        "With and without the files' endings."
+        names, stems = NameIndex("photo", self.samples), NameIndex("photo", self.samples)
         for sample in self.samples.values():
             steps = Path(os.path.abspath(sample.path)).as_posix().split("/")
             ends = {"/".join(steps[start:]) for start in range(len(steps))}
             for alias in ends | {sample.path.absolute().as_posix(), _real_path(sample.path)}:
                 names.add_alias(alias, sample.name)
-        return names
+                stems.add_alias(alias.removesuffix(sample.path.suffix), sample.name)
+        return names, stems
 
     def _elsewhere(self, name: str) -> str:
         "A question that offers the same file in another folder or format. A similar number is another photo."
@@ -290,7 +292,8 @@ def marks_of_rows(
     for part, row in unknown_parts.items():
         question = suggest(part, names.parts.values())
         log.warning(row.error(f"no concept sits on {part!r}, so it teaches nothing.{question}"))
-    return {name: tuple(marks[name]) for name in marks}
+    teaching = [name for name in marks if any(mark.part not in unknown_parts for mark in marks[name])]
+    return {name: tuple(marks[name]) for name in teaching or marks}
 
 
 def _mark_rows(path: Path, *columns: str) -> list[TableRow]:

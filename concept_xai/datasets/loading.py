@@ -12,11 +12,12 @@ from pathlib import Path
 
 from ..data.annotation_files import check_export_size, is_export, read_export
 from ..data.dataset import Concept, Dataset, Sample
+from ..data.duplicates import leave_out_seen, with_clusters
 from ..data.images import inspect_photos
 from ..data.labels import with_labels
 from ..data.layouts import read_folder, read_list
 from ..data.marks import with_part_synonyms
-from ..data.splits import complete_splits, warn_of_duplicates
+from ..data.splits import complete_splits
 from ..data.supervision import read_clicks, read_regions, with_concepts
 from ..data.tables import check_table_size, english_name, normalise_name, read_text, table_header
 from .catalogue import download_advice, read_published, split_task
@@ -54,20 +55,15 @@ def read_classes(place: PathLike) -> tuple[str, ...]:
     return data.classes
 
 
-def _warn_of_grey_levels(photos: Sequence[Sample]) -> None:
-    whites = {photo.white: photo.name for photo in photos if photo.white}
-    if len(whites) > 1 and whites.keys() & {1023, 4095}:
-        (low, dark), *_, (high, bright) = sorted(whites.items())
+def _on_one_scale(samples: Sequence[Sample]) -> tuple[Sample, ...]:
+    "Deep files all get the smallest scale that holds every one of them, so that a value reads the same in each."
+    deep = sorted((sample for sample in samples if sample.white), key=lambda sample: sample.white)
+    if deep and deep[-1].white > 16 * (usual := deep[len(deep) // 2].white + 1):
         log.warning(
-            f"The photos' grey levels have different ranges: white is read as {low} in {dark}, and as {high} in "
-            f"{bright}. If their brightness matters, save all of them with 8 bits."
+            f"Most photos have values under {usual}, but those of {deep[-1].name} make {deep[-1].white} the white of "
+            "all, so the others are nearly black. If it has stray pixels or another scale, correct it."
         )
-    dim = [photo.name for photo in photos if max(photo.thumbnail) < 64]
-    if len(dim) > len(photos) / 2:
-        log.warning(
-            f"Most photos are very dark: {len(dim)} of {len(photos)}, such as {dim[0]}. If they hold 8 to 14 bits in "
-            "files of 16, scale them to the full range, or save them with 8 bits."
-        )
+    return tuple(replace(sample, white=deep[-1].white) if sample.white else sample for sample in samples)
 
 
 def _inspected(data: Dataset, skip_unreadable: bool) -> Dataset:
@@ -77,8 +73,8 @@ def _inspected(data: Dataset, skip_unreadable: bool) -> Dataset:
         raise InputError(f"{problem}\nFix or remove them, or leave them out with --skip-unreadable.")
     if problem:
         log.warning(f"{problem} They are left out.")
-    samples = tuple(replace(s, **infos[s.path]._asdict()) if s.path in infos else s for s in data.samples)
-    return replace(data, samples=samples)
+    samples = [replace(s, **infos[s.path]._asdict()) if s.path in infos else s for s in data.samples]
+    return replace(data, samples=_on_one_scale(samples))
 
 # %% ../../nbs/datasets/05_loading.ipynb #40356ba4
 def _labelled_for(data: Dataset, concepts: Sequence[Concept]) -> tuple[Sample, ...]:
@@ -152,7 +148,5 @@ def read_data(
     _, task = split_task(path)
     bundled = bool(data.concepts) and not task and not any(tables)
     drawn = not any(sample.split == "test" for sample in readable)
-    data = replace(data, samples=tuple(complete_splits(readable)), bundled_concepts=bundled, auto_test_split=drawn)
-    warn_of_duplicates(data)
-    _warn_of_grey_levels(data.samples)
-    return data
+    samples = leave_out_seen(complete_splits(with_clusters(readable)))
+    return replace(data, samples=tuple(samples), bundled_concepts=bundled, auto_test_split=drawn)

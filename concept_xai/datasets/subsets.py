@@ -38,7 +38,7 @@ def first_photos(samples: Sequence[Sample], train: int | None, test: int | None)
 
 def _shrink(sample: Sample, target: Path, side: int) -> tuple[float, float]:
     "Save the photo with a short side of at most `side`, and return the factors on x and y."
-    photo = open_photo(sample.path)
+    photo = open_photo(sample.path, white=None)
     width, height = (round(length * min(1, side / min(photo.size))) for length in photo.size)
     target.parent.mkdir(parents=True, exist_ok=True)
     photo.resize((width, height), Image.Resampling.LANCZOS).save(target, "jpeg", quality=90)

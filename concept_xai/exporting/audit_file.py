@@ -8,7 +8,6 @@ __all__ = ['RecordedAudit', 'migrate_audit', 'read_audit']
 # %% ../../nbs/exporting/02_audit_file.ipynb #8c484026
 import json
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +22,7 @@ from ..metrics.bootstrap import Estimate
 from ..training.runs import run_digest
 from ..utils.files import PathLike
 from ..utils.messages import InputError, first_line, log
+from ..utils.text import hide_folders
 
 # %% ../../nbs/exporting/02_audit_file.ipynb #065aba36
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -34,12 +34,7 @@ class RecordedAudit(AuditResults):
 
 def migrate_audit(record: Mapping[str, Any]) -> dict[str, Any]:
     "The `record` of any release, with the keys that the first ones lack."
-    return {"model": "", "run_digest": None, "attributes": {}, **record}
-
-
-def _without_folders(text: str) -> str:
-    "A local server may know the judge by the path of its file."
-    return re.sub(r"(?<=model-labelled by )([/~]|\w:\\)[^,]*[/\\]", "", text)
+    return {"model": "", "run_digest": None, "attributes": {}, "confusion": {}, **record}
 
 
 def _estimate(*numbers: float | None) -> Estimate:
@@ -51,7 +46,7 @@ def _metric(record: Mapping[str, Any]) -> Metric:
     intervals = record["control_intervals"]
     controls = {name: _estimate(value, *intervals[name]) for name, value in record["controls"].items()}
     margins = {name: _estimate(gap["value"], gap["low"], gap["high"]) for name, gap in record["margins"].items()}
-    note = _without_folders(record.get("note", ""))
+    note = hide_folders(record.get("note", ""))
     return Metric(estimate.value, estimate.low, estimate.high, int(record["n"]), controls, margins, note)
 
 
@@ -64,7 +59,7 @@ def _table(records: Mapping[str, Any]) -> MetricTable:
 
 
 def _parse(record: Mapping[str, Any]) -> RecordedAudit:
-    plain = ("model", "run_digest", "photos", "groups", "left_out", "judge", "skipped", "settings")
+    plain = ("model", "run_digest", "photos", "groups", "left_out", "judge", "skipped", "settings", "confusion")
     return RecordedAudit(
         **{name: record[name] for name in plain},
         metrics=_metrics(record["metrics"]),
@@ -73,9 +68,7 @@ def _parse(record: Mapping[str, Any]) -> RecordedAudit:
         concepts=_table(record["concepts"]),
         attributes=_table(record["attributes"]),
         by={column: _table(table) for column, table in record["by"].items()},
-        verdict=[
-            VerdictItem(item["topic"], item["trust"], _without_folders(item["text"])) for item in record["verdict"]
-        ],
+        verdict=[VerdictItem(item["topic"], item["trust"], hide_folders(item["text"])) for item in record["verdict"]],
     )
 
 

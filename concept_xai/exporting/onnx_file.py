@@ -26,7 +26,7 @@ from ..core.explanation import maps_on_grid, weigh_concepts
 from ..core.model import Model
 from ..data.geometry import PADDING, View, grid_shape
 from ..datasets.birds import Bird
-from ..training.runs import VIEW_NAMES, check_not_on_hub
+from ..training.runs import check_not_on_hub, view_name
 from ..utils.files import PathLike, atomic_write, check_writable, fsync_file
 from ..utils.messages import InputError, first_line
 from ..utils.text import format_size
@@ -51,7 +51,7 @@ def _outputs(model: Model[Any], images: Tensor) -> dict[str, Tensor]:
     return outputs
 
 # %% ../../nbs/exporting/01_onnx_file.ipynb #af8be6c4
-ONNX_FORMAT = 1
+ONNX_FORMAT = 2
 
 
 def _metadata(model: Model[Any]) -> dict[str, str]:
@@ -60,7 +60,9 @@ def _metadata(model: Model[Any]) -> dict[str, str]:
         "concept_xai_onnx": ONNX_FORMAT,
         "method": model.method,
         "view": {
-            "fit": VIEW_NAMES[view.whole],
+            "fit": view_name(view),
+            "shapes": view.shapes,
+            "white": view.white,
             "width": view.size,
             "height": view.height or view.size,
             "padding": f"#{bytes(PADDING).hex()}",
@@ -91,7 +93,7 @@ def _exporter_errors(method: str) -> Iterator[None]:
         raise InputError(
             f"Cannot export this {method} model to ONNX: {first_line(error.__cause__ or error)}.\n"
             "A method or backbone must use operations that ONNX has, not branch on a tensor's values, "
-            "and write x.shape[0] for len(x)."
+            "and write x.shape[0] for len(x). A fit with --view centre needs only one shape of picture."
         ) from error
     finally:
         logging.disable(disabled)
@@ -106,14 +108,14 @@ def _trace(model: Model[Any], images: Tensor, output_names: list[str]) -> bytes:
         def forward(self, images: Tensor) -> dict[str, Tensor]:
             return _outputs(model, images)
 
-    traced = torch.export.export(
-        Graph().eval(), (images,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}], strict=False
-    )
+    axes = {0: "batch", 2: "height", 3: "width"} if model.backbone.view.shapes[1:] else {0: "batch"}
+    free = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
+    traced = torch.export.export(Graph().eval(), (images,), dynamic_shapes=[free], strict=False)
     program = torch.onnx.export(
         traced,
         input_names=["images"],
         output_names=output_names,
-        dynamic_shapes=[{0: "batch"}],
+        dynamic_shapes=[axes],
         opset_version=_OPSET,
         verbose=False,
     )
@@ -128,11 +130,15 @@ def _trace(model: Model[Any], images: Tensor, output_names: list[str]) -> bytes:
 _TOLERANCE = 1e-3
 
 
-def _pictures(view: View) -> Tensor:
-    "Six generated views, (6, 3, height, width): birds and blurred noise in turn."
-    birds = view.pixels(Bird.random(seed).draw((view.size, view.size)).image for seed in range(3))
-    noise = torch.rand(3, 3, 12, 12, generator=torch.Generator().manual_seed(0))
-    return torch.stack([birds, F.interpolate(noise, birds.shape[2:], mode="bilinear")], dim=1).flatten(0, 1)
+def _pictures(view: View) -> list[Tensor]:
+    "Batches (batch, 3, height, width) of two wide views, a square one and three tall ones: birds and blurred noise."
+    generator, batches = torch.Generator().manual_seed(0), []
+    for count, size in ((2, (240, 160)), (1, (192, 192)), (3, (160, 210))):
+        birds = view.pixels(Bird.random(count + seed).draw(size).image for seed in range(count))
+        noise = torch.rand(len(birds[1::2]), 3, 12, 12, generator=generator)
+        birds[1::2] = F.interpolate(noise, birds.shape[2:], mode="bilinear")
+        batches.append(birds)
+    return batches
 
 
 def _differences(contents: bytes, batches: list[Tensor], expected: list[dict[str, Tensor]]) -> dict[str, float]:
@@ -176,7 +182,7 @@ def export_onnx(model: Model[Any], path: PathLike, *, overwrite: bool = False) -
     if size > _MAX_BYTES:
         raise InputError(f"The weights take {format_size(size)}, and an ONNX file holds 2 GB. Use a smaller backbone.")
     model = copy.deepcopy(model).cpu().float().eval().requires_grad_(False)
-    example, *batches = _pictures(model.backbone.view).split([2, 1, 3])
+    example, *batches = _pictures(model.backbone.view)
     with _exporter_errors(model.method):
         expected = [_outputs(model, images) for images in batches]
         contents = _trace(model, example, list(expected[0]))

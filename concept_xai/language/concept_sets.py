@@ -30,7 +30,7 @@ from concept_xai.language.recipes import (
 )
 from ..utils.files import PathLike, check_writable, write_text
 from ..utils.messages import InputError, log
-from ..utils.text import join_names
+from ..utils.text import hide_folders, join_names
 
 # %% ../../nbs/language/03_concept_sets.ipynb #8a5b2122
 def merge_concepts(class_concepts: Iterable[tuple[str, Sequence[Concept]]]) -> tuple[Concept, ...]:
@@ -191,7 +191,7 @@ def generate_concepts(
     if not concepts:
         raise InputError(f"{chat.model} gave no concept. Try --subject, --parts, another recipe or a larger model.")
     _warn_of_gaps(concepts, inputs.classes)
-    source = {"labels": "model-labelled", "model": chat.model, "recipe": recipe, **asdict(inputs)}
-    source["served_as"] = sorted({reply.model for reply in asker.replies} - {""})
+    source = {"labels": "model-labelled", "model": hide_folders(chat.model), "recipe": recipe, **asdict(inputs)}
+    source["served_as"] = sorted({hide_folders(reply.model) for reply in asker.replies} - {""})
     source |= {"requests": len(asker.replies), "faults": count_faults(asker.replies), "unanswered": asker.unanswered}
     return ConceptSet(concepts, source)

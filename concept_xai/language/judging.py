@@ -6,6 +6,7 @@
 __all__ = ['Judge', 'judge_request', 'Judgement', 'judge_photos', 'JudgeTrial', 'try_judge']
 
 # %% ../../nbs/language/04_judging.ipynb #6ea0eb90
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -28,6 +29,7 @@ from concept_xai.language.chat import (
     object_schema,
 )
 from ..utils.messages import InputError, batches, check_number, log
+from ..utils.text import hide_folders, short_names
 from ..views.pages import data_url
 from ..views.plots import view_with_map
 
@@ -90,7 +92,9 @@ class Judgement:
     @property
     def label(self) -> str:
         "What stands beside every figure that rests on it."
-        return f"model-labelled by {self.judge.chat.model}, {'strict' if self.judge.strict else 'lenient'}"
+        return (
+            f"model-labelled by {hide_folders(self.judge.chat.model)}, {'strict' if self.judge.strict else 'lenient'}"
+        )
 
     @property
     def fault_summary(self) -> str:
@@ -103,8 +107,8 @@ class Judgement:
         for row, column in self.asked.nonzero().tolist():
             answer = self.answered[row, column]
             answers.setdefault(self.photos[row], {})[self.concepts[column]] = None if answer.isnan() else bool(answer)
-        served_as = sorted({reply.model for reply in self.replies} - {""})
-        source = {"labels": "model-labelled", "model": self.judge.chat.model, "served_as": served_as}
+        served_as = sorted({hide_folders(reply.model) for reply in self.replies} - {""})
+        source = {"labels": "model-labelled", "model": hide_folders(self.judge.chat.model), "served_as": served_as}
         settings = {"strict": self.judge.strict, "subject": self.judge.subject, "photos": len(answers)}
         counts = {"requests": len(self.replies), "faults": count_faults(self.replies)}
         return {**source, **settings, **counts, "answers": answers}
@@ -112,8 +116,8 @@ class Judgement:
 # %% ../../nbs/language/04_judging.ipynb #47cda36c
 def _picture(photo: Sample, view: View) -> str:
     "The view that the audited model saw, from 224 to 512 pixels across."
-    left, _, right, _ = view.frame(photo.size).window
-    return data_url(view_with_map(photo.path, None, min(512, max(224, round(right - left))), view.whole))
+    left, top, right, bottom = view.frame(photo.size).window
+    return data_url(view_with_map(photo.path, None, min(512, max(224, round(max(right - left, bottom - top)))), view))
 
 
 def judge_photos(
@@ -132,7 +136,9 @@ def judge_photos(
         if not reply.fault:
             keys = request.schema["required"][1:]
             answered[pairs] = torch.tensor([float(reply.answer[key] == "yes") for key in keys])
-    judgement = Judgement(judge, [photo.name for photo in photos], concepts, asked, answered, replies)
+    names = [photo.name for photo in photos]
+    names = short_names(names) if any(map(os.path.isabs, names)) else names
+    judgement = Judgement(judge, names, concepts, asked, answered, replies)
     if judgement.fault_summary:
         log.warning(f"{judgement.fault_summary} A rerun asks for them again.")
     return judgement

@@ -49,6 +49,15 @@ def _row_by_row(layer: nn.Linear, rows: Tensor) -> Tensor:
     return (rows * layer.weight).sum(dim=-1) + layer.bias
 
 # %% ../../nbs/methods/03_attention.ipynb #ba79a71c
+def _smoothed(maps: Tensor, rows: int) -> Tensor:
+    "`maps` (batch, positions, parts), in which each neighbour counts a third as much as the position itself."
+    grid = torch.unflatten(maps, 1, (rows, -1))
+    for _ in range(2):
+        places = torch.arange(grid.shape[2], device=maps.device)
+        grid = (F.normalize((3 - 2 * (places[:, None] - places).abs()).relu().to(maps), p=1) @ grid).transpose(1, 2)
+    return grid.flatten(1, 2)
+
+
 class FocusedAttention(nn.Module):
     """`part_of` numbers each concept's part, and `gated` tells for each part whether it can be hidden.
 
@@ -75,8 +84,10 @@ class FocusedAttention(nn.Module):
         self.register_buffer("gated", torch.tensor(gated), persistent=False)
         self.register_buffer("clear", torch.full((len(gated),), -1e4), persistent=any(gated))  # open, until set
 
-    def forward(self, features: Tensor, standardise: Standardise) -> AttentionOutput:
+    def forward(self, features: Tensor, standardise: Standardise, rows: int | None = None) -> AttentionOutput:
+        "Given the grid's number of `rows`, the attention's logits are smoothed over neighbouring positions."
         where = _at_each_position(features, self.where.weight / standardise.std)
+        where = _smoothed(where, rows) if rows else where
         attention = (self.sharpness * where).softmax(dim=1)
         pooled = standardise(attention.mT @ features)
         visibility = self._visibility(pooled)

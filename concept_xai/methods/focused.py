@@ -36,6 +36,7 @@ class FocusedOptions(PartOptions, FindingOptions):
     "The focused model's settings: those of its readers and of its head."
 
     PRESETS: ClassVar = {"local": {"context": 0.8, "colour_scale": 5, "sharpness": 2, "concept_weight": 3}}
+    PRESETS_ARE_PUBLISHED: ClassVar = False
 
     head_l1: float = option(0.03)
     mixup_weight: float = option(1.0)

@@ -73,7 +73,9 @@ class AttentionModel(PrototypeModel[_Options]):
 
     def attend(self, features: Features) -> AttentionOutput:
         "The attention's output, with the colours added to the concepts' logits."
-        attended = self.focus.forward(features.grid.flatten(1, 2), self.standardise)
+        # Smoothing wins back the pointing that one grid for photos of all shapes costs.
+        rows = features.grid.shape[1] if self.backbone.view.shapes else None
+        attended = self.focus.forward(features.grid.flatten(1, 2), self.standardise, rows)
         if not self.colour:
             return attended
         added = self.colour.forward(_colours(features), attended.attention, self.focus.part_of)

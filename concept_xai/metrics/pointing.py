@@ -15,7 +15,7 @@ from torch import Tensor
 from ..data.dataset import Dataset, Mark, Sample, parts_of
 from ..data.geometry import View
 from ..data.marks import in_view
-from ..data.shapes import read_mask
+from ..data.masks import read_mask
 from ..utils.text import join_names
 
 # %% ../../nbs/metrics/04_pointing.ipynb #369cab7b

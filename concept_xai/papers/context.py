@@ -36,7 +36,7 @@ from .scales import Scale
 from ..training.fingerprint import plan_settings, samples_digest
 from ..training.fitting import fit
 from ..training.planning import plan_fit
-from ..training.runs import load
+from ..training.runs import load, stored_options
 from ..utils.cache import cache_folder, digest_of
 from ..utils.messages import InputError, log, quiet
 
@@ -72,11 +72,6 @@ def _load_silencing_dropped(run: Path, backbone: nn.Module | None) -> Model[Any]
         model.concept_layer.weight.data[~model.kept] = 0
         model.concept_layer.bias.data[~model.kept] = -20
     return model
-
-
-def _without_folders(value: object) -> object:
-    "A result is for others to read, so a path is known by its last name alone."
-    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
 # %% ../../nbs/papers/03_context.ipynb #f0475c68
 @dataclass
@@ -116,7 +111,7 @@ class Fits:
             "method": plan.method,
             "teacher": plan.teacher.name,
             "finetune": plan.finetune,
-            "options": {name: _without_folders(value) for name, value in asdict(plan.options).items()},
+            "options": stored_options(plan.options),
             "backbone": config.backbone if isinstance(config.backbone, str) else f"that of {config.backbone.name}",
             "departures": departures,
         }
@@ -128,7 +123,8 @@ class Fits:
     def arguments(self, config: FitConfig, seed: int) -> dict[str, Any]:
         "The keyword arguments of `fit` for `config`, except the backbone."
         options = {**config.options, "epochs": 1} if self.scale.rehearsal else config.options
-        return dict(method=config.method, teacher=config.teacher, finetune=config.finetune, seed=seed, options=options)
+        chosen = {name: getattr(config, name) for name in ("method", "teacher", "finetune")}
+        return chosen | {"view": "centre", "seed": seed, "options": options}  # both papers crop
 
 # %% ../../nbs/papers/03_context.ipynb #fdeda658
 Columns = dict[str, list[Any]]  # for each column a number, or a list of them, for each seed

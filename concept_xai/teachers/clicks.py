@@ -145,9 +145,7 @@ class ClicksTeacher(PartTeacher):
         self.probe_encoder = encoder
         if click_backbone:
             backbone = load_backbone(click_backbone).to(encoder.backbone.device)
-            self.probe_encoder = Encoder(
-                backbone.with_view(backbone.view.showing(encoder.view.whole)), encoder.precision
-            )
+            self.probe_encoder = Encoder(backbone.with_view(backbone.view.square_like(encoder.view)), encoder.precision)
 
     @classmethod
     def needs_in_training(cls, photos: Sequence[Sample]) -> set[str]:

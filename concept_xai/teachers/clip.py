@@ -6,6 +6,7 @@
 __all__ = ['PAPER_CLIP', 'crop_boxes', 'cut_crops', 'cut_crops_on', 'clip_prompt', 'ClipTeacher']
 
 # %% ../../nbs/teachers/03_clip.ipynb #5248b888
+import math
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property, partial
 from typing import Self
@@ -31,11 +32,18 @@ from ..utils.text import with_article
 _CELLS = 7
 
 
-def crop_boxes(photo_size: tuple[int, int], crop_size: int) -> Tensor:
-    "The crops, row by row, as boxes in pixels of the photo, (49, 4)."
-    centres = ((torch.arange(_CELLS) + 0.5) * 224 / _CELLS).clamp(crop_size / 2, 224 - crop_size / 2)
-    points = torch.cartesian_prod(centres, centres).flip(-1)  # (49, 2) as (x, y)
-    boxes = Geometry(photo_size, 224).to_photo(torch.cat([points - crop_size / 2, points + crop_size / 2], dim=1))
+def crop_boxes(photo_size: tuple[int, int], crop_size: int, whole: bool = False) -> Tensor:
+    "The crops of the centre square or the `whole` photo, row by row, as boxes in pixels of the photo, (49, 4)."
+    width, height = (224 * side / min(photo_size) if whole else 224 for side in photo_size)
+    reach = crop_size / 2 * math.sqrt(width * height) / 224
+    reach = [max(min(reach, side / 2), side / _CELLS / 2) for side in (width, height)]  # so that no gap is left
+    across, down = (
+        ((torch.arange(_CELLS) + 0.5) * side / _CELLS).clamp(half, side - half)
+        for side, half in zip((width, height), reach, strict=True)
+    )
+    points, halves = torch.cartesian_prod(down, across).flip(-1), torch.tensor(reach)  # (49, 2) as (x, y)
+    boxes = torch.cat([points - halves, points + halves], dim=1)
+    boxes = boxes * min(photo_size) / 224 if whole else Geometry(photo_size, 224).to_photo(boxes)
     return torch.minimum(boxes.clamp_min(0), torch.tensor(photo_size * 2))  # against rounding
 
 
@@ -83,7 +91,7 @@ class ClipTeacher(Teacher):
     ) -> None:
         super().__init__(encoder)
         device = encoder.backbone.device
-        self._load_clip = partial(Clip, clip_model, device, encoder.precision, encoder.view.whole)
+        self._load_clip = partial(Clip, clip_model, device, encoder.precision, encoder.view)
         self.clip = self._load_clip()
         self.crop_size, self.subject = crop_size, subject
         if not clip_size and clip_model == PAPER_CLIP and device.type == "cpu":
@@ -142,8 +150,7 @@ class ClipTeacher(Teacher):
 
     def _embed_crops(self, photos: Iterable[Image.Image]) -> Tensor:
         view, device = self.crop_encoder.view, self.crop_encoder.backbone.device
-        if view.whole:
-            photos = (Geometry(photo.size, min(max(photo.size), 1024), whole=True).view(photo) for photo in photos)
         cut = partial(cut_crops_on, device) if device.type == "cuda" else cut_crops
-        crops = torch.cat([cut(photo, crop_boxes(photo.size, self.crop_size), view.size) for photo in photos])
+        boxes = partial(crop_boxes, crop_size=self.crop_size, whole=view.whole)
+        crops = torch.cat([cut(photo, boxes(photo.size), view.size) for photo in photos])
         return torch.unflatten(F.normalize(self.crop_encoder.encode(crops).token, dim=-1), 0, (-1, _CELLS, _CELLS))

@@ -199,7 +199,7 @@ def write_detections(
     check_writable(missing[0][0])
     find_boxes = fetch_detector(os.path.expanduser(detector), choose_device(device))
     for file, photo, prompts, header in progress(missing, "Detecting", quicker="A GPU would be quicker."):
-        boxes = find_boxes(open_photo(photo.path), prompts, threshold=_LEAST_CONFIDENCE) if prompts else []
+        boxes = find_boxes(open_photo(photo.path, photo.white), prompts, threshold=_LEAST_CONFIDENCE) if prompts else []
         rows = [{"label": box["label"], "logit": box["score"], "box": list(box["box"].values())} for box in boxes]
         write_text(file, json.dumps([header, *rows]))
     return folder

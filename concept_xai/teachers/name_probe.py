@@ -40,24 +40,23 @@ def apply_ridge(features: Tensor, weights: Tensor) -> Tensor:
     return features @ weights[:-1] + weights[-1]
 
 # %% ../../nbs/teachers/06_name_probe.ipynb #b12ce14d
-def find_object(features: Tensor, tokens: Tensor, classes: Tensor, on_photo: RidgeRegression) -> Tensor:
+def find_object(features: Tensor, tokens: Tensor, classes: Tensor, everywhere: RidgeRegression) -> Tensor:
     """Which positions show the object, (photos, positions), from `features` (photos, positions, width).
 
-    `tokens` is (photos, width) and `classes` (photos,). `on_photo` has chosen the positions that are not padding.
+    `tokens` is (photos, width) and `classes` (photos,). `everywhere` has chosen all positions.
     """
-    usable = on_photo.chosen
     classmates = (classes[:, None] == classes).float().fill_diagonal_(0)
     shared = F.normalize(classmates @ ((tokens - tokens.mean(dim=0)) / tokens.std(dim=0).clamp_min(1e-6)))
-    scores = features @ shared[..., None] - (shared @ on_photo.mean)[:, None, None]
-    scores = apply_ridge(features, on_photo.solve(scores, penalty=1))[..., 0]
-    inside = usable & (scores > scores[usable].quantile(0.98) / 2)
+    scores = features @ shared[..., None] - (shared @ everywhere.mean)[:, None, None]
+    scores = apply_ridge(features, everywhere.solve(scores, penalty=1))[..., 0]
+    inside = scores > scores.quantile(0.98) / 2
     for _ in range(4):
-        sides = torch.stack([inside, usable & ~inside]).flatten(1)
+        sides = torch.stack([inside, ~inside]).flatten(1)
         if sides.sum(dim=1).min() < 2:
             break
         inner, outer = F.normalize(sides.float(), p=1) @ features.flatten(0, 1)  # the two clusters' centres
-        inside = usable & (features @ (inner - outer) > (inner + outer) @ (inner - outer) / 2)
-    return inside if inside.sum() > 1 else usable
+        inside = features @ (inner - outer) > (inner + outer) @ (inner - outer) / 2
+    return inside if inside.sum() > 1 else everywhere.chosen
 
 # %% ../../nbs/teachers/06_name_probe.ipynb #2cc77911
 def _gaussian(offsets: Tensor, sigma: float) -> Tensor:

@@ -19,7 +19,6 @@ from ..backbones.clip import FEWER_TEXTS, DenseClip
 from ..backbones.encoder import Encoder
 from ..backbones.normalisation import Standardise
 from ..data.dataset import Dataset, Sample, marked_parts, parts_of
-from ..data.geometry import Geometry
 from ..data.tables import normalise_name
 from .base import AnnotationsTeacher, check_parts_are_marked, resample_maps
 from .clicks import ClicksTeacher, absent_parts
@@ -77,14 +76,6 @@ def _on_grid(values: Tensor) -> Tensor:
     return resample_maps(values.permute(0, 3, 1, 2), PROBE_CELLS)
 
 
-def _on_photo(frame: Geometry) -> Tensor:
-    "Which positions are not padding, (positions,)."
-    left, top = frame.to_view([0, 0]).tolist()
-    from_edge = (torch.arange(PROBE_CELLS) + 0.5) / PROBE_CELLS
-    from_edge = torch.minimum(from_edge, 1 - from_edge)
-    return ((from_edge >= min(top, 0.4))[:, None] & (from_edge >= min(left, 0.4))).flatten()
-
-
 class _Evidence:
     "What the dense model says of some `photos`."
 
@@ -131,9 +122,8 @@ class PartFinder:
         features, tokens = map(torch.cat, zip(*encoded, strict=True))
         self._standardise = Standardise(features.shape[-1]).fit(features.split(16))
         features = self._standardise(features)
-        on_photo = RidgeRegression(features, torch.stack([_on_photo(encoder.view.frame(p.size)) for p in photos]))
-        on_object = RidgeRegression(features, find_object(features, tokens, data.class_indices(photos), on_photo))
-        everywhere = on_photo if on_photo.chosen.all() else RidgeRegression(features, torch.ones_like(on_photo.chosen))
+        everywhere = RidgeRegression(features, torch.ones(features.shape[:2], dtype=torch.bool))
+        on_object = RidgeRegression(features, find_object(features, tokens, data.class_indices(photos), everywhere))
 
         def fit(group: Tensor) -> tuple[Tensor, Tensor]:
             others = map(evidence.part, _other_parts([self.targets[index] for index in group]))
@@ -142,7 +132,7 @@ class PartFinder:
             part_of = self.target_of[concepts] - group[0]
             expected = expected_texts(truth[:, concepts], evidence.concepts[concepts], part_of, len(texts))
             maps = evidence.maps(texts), evidence.maps(expected)
-            probe = fit_name_probe(features, on_photo, everywhere, *maps)
+            probe = fit_name_probe(features, everywhere, everywhere, *maps)
             if not _found_outside(probe, on_object.chosen)[: len(group)].any():
                 probe = fit_name_probe(features, on_object, everywhere, *maps)
             return probe.weights[:, : len(group)], probe.confidence[: len(group)]

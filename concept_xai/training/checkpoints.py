@@ -12,7 +12,7 @@ import pickle
 import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,7 +28,7 @@ from .fingerprint import fit_settings
 from .planning import FitPlan, Networks
 from ..utils.cache import digest_of
 from ..utils.devices import broadcast
-from ..utils.files import atomic_write, check_writable, fsync_file, write_text
+from ..utils.files import atomic_write, check_writable, fsync_file, sole_writer, write_text
 from ..utils.messages import InputError, is_main_process, log
 
 # %% ../../nbs/training/06_checkpoints.ipynb #4e0ecfbc
@@ -58,16 +58,17 @@ def checkpoints_in(folder: Path, resume: bool = True) -> Iterator[None]:
     "The fit inside this block keeps its state in `folder` and may `resume` from there. A good end clears it."
     check_writable(folder / "state")
     store = _CheckpointFolder(folder, resume)
-    token = _CHECKPOINTS.set(store)
-    try:
-        yield
-    finally:
-        _CHECKPOINTS.reset(token)
-    if is_main_process():
-        for file in store.files():
-            file.unlink(missing_ok=True)
-        with suppress(OSError):
-            folder.rmdir()
+    with sole_writer(folder) if is_main_process() else nullcontext():
+        token = _CHECKPOINTS.set(store)
+        try:
+            yield
+        finally:
+            _CHECKPOINTS.reset(token)
+        if is_main_process():
+            for file in store.files():
+                file.unlink(missing_ok=True)
+            with suppress(OSError):
+                folder.rmdir()
 
 # %% ../../nbs/training/06_checkpoints.ipynb #a5abf7a7
 def _differences(record: Path, now: dict[str, Any]) -> str:

@@ -66,8 +66,7 @@ def score_explanations(explanations: Iterable[Explanation], samples: Sequence[Sa
         predictions += [explanation.classes[index] for index in explanation.predictions.tolist()]
         peaks.append(explanation.peak[:, [mapped[c.name] for c in shared]] if shared else torch.empty(0))
         unplaced.append(explanation.unplaced)
-    view = View.of(explanation.geometry[0])
-    result = score_peaks(predictions, torch.cat(peaks), samples, replace(data, concepts=shared), view)
+    result = score_peaks(predictions, torch.cat(peaks), samples, replace(data, concepts=shared), explanation.view)
     return replace(result, unplaced=100 * torch.cat(unplaced).mean().item())
 
 

@@ -38,7 +38,8 @@ class FinetuningFeatures:
         if max_bytes is None:
             max_bytes = torch.cuda.mem_get_info(backbone.device)[0] // 4 if on_gpu else 0
         self.kept: dict[Path, Tensor] = {}
-        for batch in progress(batches(samples[: max_bytes // (3 * backbone.view.size**2)], 256), "Reading photos"):
+        width, height = backbone.view.size, backbone.view.height or backbone.view.size
+        for batch in progress(batches(samples[: max_bytes // (3 * width * height)], 256), "Reading photos"):
             self.kept.update(self._decode(batch))
         self.layout = torch.channels_last if on_gpu and backbone.origin.library == "timm" else torch.contiguous_format
         for weight in backbone.parameters():
@@ -59,7 +60,7 @@ class FinetuningFeatures:
         return Features(features.grid.float(), features.token.float()).with_colours(pixels)
 
     def _decode(self, samples: Sequence[Sample]) -> dict[Path, Tensor]:
-        "The view of each, (size, size, 3) as bytes."
+        "The view of each, (height, width, 3) as bytes."
         if not samples:
             return {}
         views = torch.from_numpy(

@@ -35,7 +35,8 @@ def migrate_run(config: dict[str, Any], weights: dict[str, Tensor]) -> tuple[dic
     config = deepcopy(config)
     method = config["method"]
     method.setdefault("class", None)
-    config["view"].setdefault("height", None)
+    config["view"] = {"height": None, "shapes": [], "white": None} | config["view"]
+    weights = {name.replace("familiar.tokens", "familiar.centres"): weight for name, weight in weights.items()}
     if "layout" not in method:
         method["layout"] = {}
         if "focus.where.weight" in weights and "place_weight" in method["options"]:

@@ -29,7 +29,7 @@ from ..teachers.base import AnnotationsTeacher, Teacher
 from ..teachers.clicks import ClicksTeacher
 from ..teachers.clip import ClipTeacher
 from ..teachers.names import NamesTeacher
-from .view_choice import ViewChoice, choose_view
+from .view_choice import ViewChoice, choose_view, is_whole
 from ..utils.files import PathLike
 from ..utils.messages import InputError, suggest
 
@@ -165,9 +165,6 @@ class FitPlan:
         return names - {"clip_model"} if self.requirements.clip else names
 
 # %% ../../nbs/training/01_planning.ipynb #07fda713
-_BACKBONE_OPTIONS = {"clip_model", "click_backbone"}
-
-
 def plan_fit(
     data: Dataset,
     method: str | MethodClass | None = None,
@@ -190,8 +187,10 @@ def plan_fit(
     marked_photos = _teaching_photos(data, choice.teacher)
     data = with_findings(data, marked_photos)
 
+    has_preset = any(name.rpartition(".")[2] == "preset" for name in options)
+    is_papers = has_preset and method_class.options_type.PRESETS_ARE_PUBLISHED
     if backbone is None:
-        backbone = method_class.default_backbone(choice, any(name.rpartition(".")[2] == "preset" for name in options))
+        backbone = method_class.default_backbone(choice, is_papers)
     backbone_name = "" if isinstance(backbone, nn.Module) else str(backbone)
     defaults = method_class.default_options(data, choice, backbone_name, finetune)
     settled = parse_options(method_class, options, finetune, len(marked_photos), defaults)
@@ -210,8 +209,6 @@ def plan_fit(
         refit = settled.refit and bool(validation)
     photos = training + validation if refit else training
 
-    has_second_backbone = any(getattr(settled, name) for name in _BACKBONE_OPTIONS & {*teacher_class.option_names})
-    square = finetune or bool(requirements.clip) or has_second_backbone
     return FitPlan(
         method_class=method_class,
         requirements=requirements,
@@ -219,7 +216,7 @@ def plan_fit(
         options=settled,
         backbone=backbone,
         finetune=finetune,
-        view=choose_view(data, photos, view, image_size, square),
+        view=choose_view(data, marked_photos, is_whole(view, is_papers), image_size, finetune),
         seed=seed,
         data=data,
         dropped_classes=dropped_classes,
@@ -249,13 +246,13 @@ def load_networks(plan: FitPlan, device: torch.device) -> Networks:
         name, size = (
             (str(plan.backbone), plan.view.size) if is_clip_source(plan.backbone) else (options.clip_model, None)
         )
-        clip = Clip(name, device, precision, plan.view.whole, size)
+        clip = Clip(name, device, precision, plan.view.coverage, size)
         encoder = clip.encoder
     else:
         encoder = Encoder(plan.view.apply(load_backbone(plan.backbone, plan.view.size).to(device)), precision)
     teacher = plan.teacher(encoder, **{name: getattr(options, name) for name in plan.teacher.option_names})
     clip = clip or teacher.clip
     if plan.requirements.clip:
-        clip = clip or Clip(options.clip_model, device, precision, encoder.view.whole)
+        clip = clip or Clip(options.clip_model, device, precision, encoder.view)
         clip.tokenise([concept.name for concept in plan.data.concepts])  # to refuse a long name now
     return Networks(encoder, teacher, clip)

@@ -9,7 +9,7 @@ __all__ = ['TopExample', 'Gallery', 'top_examples']
 import math
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +22,8 @@ from torch import Tensor
 from ..core.explanation import Explanation, decision_shares
 from ..core.model import Model, explain_samples
 from ..data.dataset import Dataset, Sample
-from ..data.images import collect_photos, inspect_photos
+from ..data.geometry import Geometry, View
+from ..data.images import Photo, collect_photos, inspect_photos
 from ..utils.figures import panels, with_literal_text
 from ..utils.files import PathLike
 from ..utils.messages import InputError, log
@@ -33,14 +34,23 @@ from .plots import jpeg_bytes, shorten, view_with_map
 class TopExample(NamedTuple):
     "A photo on which a concept scores high, with the concept's map."
 
-    path: Path
+    path: Photo
     score: float
     attention: Tensor | None  # (rows, columns), or None for a concept without a map
-    whole: bool = False
+    geometry: Geometry
+    white: int | None
+
+    @classmethod
+    def of(cls, one: Explanation, concept: int) -> "TopExample":
+        "From the first image of an explanation."
+        attention = one.attention[0, concept].clone() if one.has_map[concept] else None  # a view keeps the batch
+        photo = one.photos[0]
+        path = Path(photo) if isinstance(photo, str) else photo
+        return cls(path, one.scores[0, concept].item(), attention, one.geometry[0], one.white)
 
     def picture(self, side: int = 160) -> Image.Image:
         "The model's view of the photo, lit where the concept is."
-        return view_with_map(self.path, self.attention, side, self.whole)
+        return view_with_map(self.path, self.attention, side, replace(View.of(self.geometry), white=self.white))
 
 # %% ../../nbs/views/06_gallery.ipynb #b68942dc
 @dataclass(frozen=True, repr=False, eq=False)
@@ -90,12 +100,8 @@ def _samples(photos: Dataset | PathLike | Iterable[PathLike]) -> list[Sample]:
 
 
 def _best_of_batch(batch: Explanation, concept: int, count: int) -> list[TopExample]:
-    examples = []
-    for row in batch.scores[:, concept].topk(min(count, len(batch))).indices.tolist():
-        attention = batch.attention[row, concept].clone() if batch.has_map[concept] else None  # a view keeps the batch
-        score = batch.scores[row, concept].item()
-        examples.append(TopExample(Path(batch.images[row]), score, attention, batch.geometry[row].whole))
-    return examples
+    rows = batch.scores[:, concept].topk(min(count, len(batch))).indices.tolist()
+    return [TopExample.of(batch[row], concept) for row in rows]
 
 
 def top_examples(model: Model[Any], photos: Dataset | PathLike | Iterable[PathLike], count: int = 5) -> Gallery:

@@ -15,32 +15,30 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
-from torch import Tensor
 
 from ..core.explanation import Explanation, find_peaks, patch_activity
-from ..data.images import Photo, open_photo
+from ..data.images import open_photo
 from ..data.tables import index_of
 from ..utils.figures import chart, with_literal_text
 from ..utils.messages import InputError
-from .gallery import Gallery
-from .plots import SHADE, SHADE_OPACITY, check_explanation, concepts_to_show, shorten, view_with_map
+from .gallery import Gallery, TopExample
+from .plots import SHADE, SHADE_OPACITY, check_explanation, concepts_to_show, shorten
 
 # %% ../../nbs/views/07_mosaics.ipynb #8ba1b76c
-_Cell = tuple[Photo, Tensor | None, bool]  # a photo, the map (rows, columns) that lights it, and if it is seen whole
-
-
-def _mosaic(cells: Sequence[Sequence[_Cell]], rows: Sequence[str], columns: Sequence[str], axis: Axes | None) -> Figure:
+def _mosaic(
+    cells: Sequence[Sequence[TopExample]], rows: Sequence[str], columns: Sequence[str], axis: Axes | None
+) -> Figure:
     height, width = len(cells), max(map(len, cells))
     if height * width > 400:
         raise InputError(f"That makes {height * width} pictures, and a figure holds 400. Choose fewer.")
     label_width = 1.7 if any(rows) else 0
     axis = axis or Figure((1.3 * width + label_width, 1.3 * height + 0.3), layout="compressed").add_subplot()
     for y, row in enumerate(cells):
-        for x, (photo, attention, whole) in enumerate(row):
-            picture = view_with_map(photo, attention, 224, whole)
-            axis.imshow(picture, extent=(x + 0.015, x + 0.985, y + 0.985, y + 0.015))
-            if attention is not None:
-                peak = 0.015 + 0.97 * find_peaks(attention[None])[0]
+        for x, cell in enumerate(row):
+            axis.imshow(cell.picture(224), extent=(x + 0.015, x + 0.985, y + 0.985, y + 0.015))
+            if cell.attention is not None:
+                sides = torch.tensor(cell.geometry.window).view(2, 2).diff(dim=0)[0]
+                peak = 0.5 + 0.97 * (find_peaks(cell.attention[None])[0] - 0.5) * sides / sides.max()
                 axis.plot(x + peak[0].item(), y + peak[1].item(), "o", ms=3, mfc="white", mec="black", mew=0.6)
     letters = 20 if width > 1 else 40
     axis.set_xticks([x + 0.5 for x in range(len(columns))], [shorten(name, letters) for name in columns])
@@ -55,10 +53,6 @@ def _names(concepts: str | Sequence[str]) -> list[str]:
     if not names:
         raise InputError("There is no concept to draw. Name at least one, of a model that has maps.")
     return names
-
-
-def _cell(one: Explanation, concept: int) -> _Cell:
-    return one.photos[0], one.attention[0, concept] if one.has_map[concept] else None, one.geometry[0].whole
 
 
 def _mapped_concept(one: Explanation, name: str) -> int:
@@ -85,7 +79,7 @@ def plot_maps(
         rows = [(images.classes[cls], images[i]) for i, cls in enumerate(images.predictions.tolist())]
     first = rows[0][1]
     names = _names([first.concepts[k] for k in concepts_to_show(first, 5)] if concepts is None else concepts)
-    cells = [[_cell(one, _mapped_concept(one, name)) for name in names] for _, one in rows]
+    cells = [[TopExample.of(one, _mapped_concept(one, name)) for name in names] for _, one in rows]
     return _mosaic(cells, [label for label, _ in rows] if len(rows) > 1 else [], names, axis)
 
 # %% ../../nbs/views/07_mosaics.ipynb #d5286155
@@ -96,14 +90,13 @@ def plot_top_examples(
     if count < 1:
         raise InputError(f"The count is {count}. Choose 1 or more.")
 
-    def best(name: str) -> list[_Cell]:
+    def best(name: str) -> list[TopExample]:
         if isinstance(source, Gallery):
-            examples = list(source.examples.values())[index_of(name, list(source.examples), "concept")]
-            return [(example.path, example.attention, example.whole) for example in examples[:count]]
+            return list(source.examples.values())[index_of(name, list(source.examples), "concept")][:count]
         check_explanation(source)
         concept = index_of(name, source.concepts, "concept")
         rows = source.scores[:, concept].argsort(descending=True, stable=True)[:count].tolist()
-        return [_cell(source[row], concept) for row in rows]
+        return [TopExample.of(source[row], concept) for row in rows]
 
     names = _names(concepts)
     return _mosaic([best(name) for name in names], names, [], axis)
@@ -118,7 +111,8 @@ def plot_patches(explanation: Explanation, *, threshold: float = 0.6, axis: Axes
     axis = axis or chart(6, 3.8)[1]
     scale = ScalarMappable(Normalize(threshold, 1), "cividis")
     extent = (0, strength.shape[1], strength.shape[0], 0)
-    axis.imshow(explanation.geometry[0].scaled(448).view(open_photo(explanation.photos[0])), extent=extent)
+    geometry = explanation.geometry[0]
+    axis.imshow(geometry.scaled(448).view(open_photo(explanation.photos[0], explanation.white)), extent=extent)
     shade = torch.tensor([*SHADE, 255 * SHADE_OPACITY]) / 255 * (strength <= threshold)[..., None]
     axis.imshow(shade.numpy(), extent=extent, interpolation="nearest")
     for y, x in (strength > threshold).nonzero().tolist():
@@ -134,5 +128,6 @@ def plot_patches(explanation: Explanation, *, threshold: float = 0.6, axis: Axes
     axis.text(1.03, 1, "\n".join(key) or "no active patch", transform=axis.transAxes, va="top", size=8, linespacing=1.5)
     colour_bar = axis.figure.colorbar(scale, cax=axis.inset_axes((0, -0.06, 1, 0.03)), orientation="horizontal")
     colour_bar.ax.tick_params(labelsize=8)
-    axis.set(xticks=[], yticks=[], frame_on=False)
+    left, top, right, bottom = geometry.window
+    axis.set(xticks=[], yticks=[], frame_on=False, aspect=(bottom - top) * extent[1] / ((right - left) * extent[2]))
     return with_literal_text(axis)

@@ -30,7 +30,7 @@ from concept_xai.core.reasons import (
     unseen_concepts,
 )
 from ..core.regions import REGION_LEVEL
-from ..data.geometry import PADDING, Geometry, upsample
+from ..data.geometry import PADDING, View, upsample
 from ..data.images import Photo, open_photo
 from ..utils.figures import BLUE, GREY, ORANGE, with_literal_text
 from ..utils.messages import InputError
@@ -62,21 +62,26 @@ def check_explanation(explanation: object) -> Explanation:
     return explanation
 
 
-def view_with_map(photo: Photo, attention: Tensor | None, side: int = 160, whole: bool = False) -> Image.Image:
-    "The model's view of `photo`, in a square, under the overlay of a (rows, columns) map if there is one."
-    opened = open_photo(photo)
-    if attention is None:
-        return Geometry(opened.size, side, whole).view(opened)
-    aspect = attention.shape[1] / attention.shape[0]
-    view = Geometry(opened.size, side, whole, aspect).view(opened)
-    shade = map_overlay(attention, side).convert("RGBA")
-    view.paste(shade, mask=shade)
-    return ImageOps.pad(view.resize((round(side * aspect), side)), (side, side), color=PADDING)
+def view_with_map(photo: Photo, attention: Tensor | None, side: int = 160, view: View | None = None) -> Image.Image:
+    """The `view` of `photo` in a square, under the overlay of a (rows, columns) map if there is one.
+
+    By default it is the centre square. Another shape is padded.
+    """
+    opened = open_photo(photo, view.white if view else 65535)
+    frame = (view or View()).frame(opened.size)
+    picture = frame.scaled(side).view(opened)
+    if attention is not None:
+        shade = map_overlay(attention, side).convert("RGBA")
+        picture.paste(shade, mask=shade)
+    left, top, right, bottom = frame.window
+    scale = side / max(right - left, bottom - top)
+    shape = max(round(scale * (right - left)), 1), max(round(scale * (bottom - top)), 1)
+    return ImageOps.pad(picture.resize(shape), (side, side), color=PADDING)
 
 
 def thumbnail(explanation: Explanation, side: int = 480) -> Image.Image:
     "The first photo, at most `side` pixels long."
-    photo = open_photo(explanation.photos[0])
+    photo = open_photo(explanation.photos[0], explanation.white)
     photo.thumbnail((side, side))
     return photo
 

@@ -7,7 +7,7 @@ __all__ = ['MAX_MAPS', 'linear_form', 'pack_explanations', 'render_report']
 
 # %% ../../nbs/views/04_report.ipynb #cf9f82e3
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from torch import Tensor
 from ..core.explanation import Explanation, all_contributions, decision_shares, settable_values
 from ..core.reasons import prediction_summary, regions_summary
 from ..data.tables import normalise_name
+from ..utils.text import short_names
 from .pages import data_url, pack_floats, pack_maps, relative_window, render_template
 from .plots import FINDING_COLOURS, check_explanation, thumbnail
 
@@ -122,7 +123,10 @@ def _pack_model(explanation: Explanation, shares: Tensor, gains: Tensor) -> dict
 
 # %% ../../nbs/views/04_report.ipynb #f4f72c30
 def pack_explanations(
-    batches: Iterable[Explanation], names: bool = True, true_classes: Mapping[str, str] | None = None
+    batches: Iterable[Explanation],
+    names: bool = True,
+    true_classes: Mapping[str, str] | None = None,
+    folders: Sequence[Path] = (),
 ) -> dict[str, Any]:
     "The `model`, its `photos`, a line of text for each, and whether any is `cropped`."
     photos: list[dict[str, Any]] = []
@@ -141,18 +145,24 @@ def pack_explanations(
         if batch.depth > 1:
             gains = gains + _vector_gains(batch)
             counts = counts + batch.predictions.bincount(minlength=len(batch.classes))
+    for photo, name in zip(photos, short_names([photo["name"] for photo in photos], folders), strict=True):
+        photo["name"] = name
     gains = gains / counts.clamp_min(1)[:, None] if batch.depth > 1 else _weight_gains(batch)
     model = _pack_model(batch, shares / len(photos), gains)
     return {"model": model, "photos": photos, "lines": lines, "cropped": cropped}
 
 # %% ../../nbs/views/04_report.ipynb #dcde2aaf
 def render_report(
-    batches: Iterable[Explanation], title: str = "", names: bool = True, true_classes: Mapping[str, str] | None = None
+    batches: Iterable[Explanation],
+    title: str = "",
+    names: bool = True,
+    true_classes: Mapping[str, str] | None = None,
+    folders: Sequence[Path] = (),
 ) -> str:
     """The page for the images of all `batches`, which are read one at a time. Without `names` they are numbered.
 
-    `true_classes` gives the classes of those images whose folders do not.
+    `true_classes` gives the classes of those images whose folders do not. Names start inside the given `folders`.
     """
-    packed = pack_explanations(batches, names, true_classes)
+    packed = pack_explanations(batches, names, true_classes, folders)
     default_title = "Which concepts decided, and where" if packed["model"]["concepts"] else "What the model predicts"
     return render_template("report", title or default_title, **packed)

@@ -3,8 +3,8 @@
     python benchmarks/clip_birds.py FOLDER {size,defaults,precision}
 
 FOLDER holds cub50/. The data is the 400 training photos of the experiments' `cub50-clip`, in four folds, and the maps
-are scored as in the paper's section 4.2. `size` trains on 40 of them, whose crops CLIP reads at both sizes, and scores
-the others.
+are scored as in the paper's section 4.2, on the centre square. `size` trains on 40 of them, whose crops CLIP reads at
+both sizes, and scores the others.
 """
 
 import argparse
@@ -109,7 +109,7 @@ def report(title: str, splits: Sequence[Dataset], method: type[LCBM] = LCBM, **s
     options = {"subject": "bird", "clip_size": 112, "validation": 0} | settings
     means: dict[str, float] = defaultdict(float)
     for seed, data in enumerate(splits):
-        model = cx.fit(data, method, seed=seed, options=options, teacher="clip")
+        model = cx.fit(data, method, seed=seed, options=options, teacher="clip", view="centre")
         metrics = cx.audit(model, data, pairs="contribution", sample=0, training_sample=0).metrics
         figures = {name: metrics[name].value for name in ("accuracy", "inclusion", "pointing", "precision")}
         figures |= {f"{name} swapped": metrics[name].controls["swapped"].value for name in ("inclusion", "pointing")}

@@ -24,12 +24,13 @@ from scipy.stats import spearmanr
 
 import concept_xai as cx
 from concept_xai.backbones.encoder import Encoder
-from concept_xai.backbones.sources import DEFAULT_BACKBONE, load_backbone
+from concept_xai.backbones.sources import load_backbone
 from concept_xai.core.model import Model, explain_samples
 from concept_xai.core.options import Options
 from concept_xai.data.dataset import Dataset
 from concept_xai.teachers.names import NamesTeacher, spread_over_classes
 from concept_xai.training.evaluation import Evaluation, score_explanations, score_peaks
+from concept_xai.training.view_choice import choose_view
 from concept_xai.utils.devices import choose_device
 from concept_xai.utils.messages import batches
 
@@ -93,13 +94,14 @@ def report_lcbm(data: Dataset) -> None:
 
 def own_pointing(data: Dataset, judged: Dataset, model: str = Options.names_model, subject: str = "bird") -> Evaluation:
     """The teacher's points for `data`, scored by the concepts of `judged`."""
-    encoder, training = Encoder(load_backbone(DEFAULT_BACKBONE).to(choose_device(None))), data.split("train")
+    training = data.split("train")
+    encoder = Encoder(choose_view(data, training, whole=True).apply(load_backbone().to(choose_device(None))), "auto")
     source, finder = encoder.source(training), NamesTeacher(encoder, model, subject=subject).fit_finder(data, training)
     seen = {photo.name for photo in spread_over_classes(training, Options.names_photos)}
     photos = [photo for photo in training if photo.name not in seen] or training
     points = torch.cat([finder.locate(source(batch).grid)[0][:, finder.target_of] for batch in batches(photos, 32)])
     peaks = torch.stack([encoder.view.frame(p.size).to_photo(rows) for p, rows in zip(photos, points, strict=True)])
-    return score_peaks([photo.class_name for photo in photos], peaks, photos, judged)
+    return score_peaks([photo.class_name for photo in photos], peaks, photos, judged, encoder.view)
 
 
 def report_teacher(data: Dataset) -> None:

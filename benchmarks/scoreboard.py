@@ -17,6 +17,7 @@ import torch
 
 from concept_xai import load_data
 from concept_xai.data.dataset import Dataset
+from concept_xai.data.geometry import View
 from concept_xai.training.evaluation import Evaluation, score_peaks
 
 LCBM = "--method lcbm --teacher annotations"
@@ -37,7 +38,8 @@ def score(records_path: Path, data: Dataset) -> Evaluation:
     for record in records:
         by_name = {concept["name"]: concept["peak"] or [math.nan] * 2 for concept in record["concepts"]}
         peaks.append([by_name[concept.name] for concept in data.concepts])
-    return score_peaks([record["prediction"] for record in records], torch.tensor(peaks), data.split("test"), data)
+    predictions = [record["prediction"] for record in records]
+    return score_peaks(predictions, torch.tensor(peaks), data.split("test"), data, View(whole=True))
 
 
 def measure(folder: Path, arguments: str, data: Dataset) -> Evaluation:

@@ -60,10 +60,10 @@ def birds(folder: Path, clicks: str = "clicks-20.csv") -> Dataset:
 
 
 def briefly(folder: Path, method: str, backbone: str) -> Any:
-    """A model for 72 concepts, from the 20 clicked photos. What it has learnt does not change its speed."""
+    """A model for 72 concepts, from the 20 clicked photos. It sees the centre square, as the bare backbone does."""
     data = birds(folder)
     few = replace(data, samples=tuple(sample for sample in data.samples if sample.marks))
-    return cx.fit(few, method, teacher="clicks", backbone=backbone, epochs=1, device="cpu")
+    return cx.fit(few, method, teacher="clicks", backbone=backbone, view="centre", epochs=1, device="cpu")
 
 
 @torch.inference_mode()

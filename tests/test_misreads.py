@@ -164,7 +164,7 @@ def test_few_bits_in_a_deep_file_keep_their_brightness(kind, white):
 
 def test_only_a_photo_that_blackens_all_others_gets_a_warning(capsys):
     noise = np.random.default_rng(0).random((4, 32, 32))
-    for whites, warning in ([(16383,) * 4, "very dark"], [(1000, 4000) * 2, "different ranges"]):
+    for whites, warns in [((16383,) * 4, False), ((1000, 4000) * 2, False), ((1000, 1000, 1000, 60000), True)]:
         for n, white in enumerate(whites):
             touch(name := f"p/{CLASSES[n % 2]}/{n}.png")
             Image.fromarray((noise[n] * white).astype("u2")).save(name)
@@ -350,5 +350,5 @@ def test_tables_may_name_photos_without_their_ending(small):
     assert [(s.path, s.marks) for s in data.samples] == [(s.path, s.marks) for s in small.samples]
 
     Image.open(small.samples[1].path).save(small.samples[0].path.with_suffix(".png"))
-    with pytest.raises(cx.InputError, match=r"could be 000\.jpg or 000\.png\. Add its ending"):
+    with pytest.raises(cx.InputError, match=r"could be 00\d\.jpg or 00\d\.png\. Add its ending"):
         cx.load_data("list.csv")

@@ -26,7 +26,8 @@ def bird():
 
 
 def difference(path, clean):
-    assert (info := inspect_photos([path])[0][path]).size == clean.size
+    info = inspect_photos([path])[0][path]
+    assert info.size == clean.size
     return np.abs(np.asarray(open_photo(path, info.white), dtype=float) - np.asarray(clean.convert("RGB"))).mean()
 
 

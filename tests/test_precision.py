@@ -156,7 +156,8 @@ def test_a_large_jpeg_is_reduced_but_keeps_its_pixels_coordinates(focused, photo
     reduced, exact = (cx.load(tmp_path / "run", precision=name).explain(path) for name in ("auto", "fp32"))
     assert reduced.geometry == exact.geometry and exact.geometry[0].photo_size == (2403, 1925)
     assert 0 < (reduced.scores - exact.scores).norm() < 0.05 * exact.scores.norm()
-    assert (reduced.peak - exact.peak).nan_to_num().abs().max() < 1925 / 40
+    assert (reduced.attention - exact.attention).norm() < 0.05 * exact.attention.norm()
+    assert (reduced.peak - exact.peak).norm(dim=-1).nanmedian() < 1925 / 100
 
 
 def test_the_cache_keeps_a_reduced_photo_apart_from_the_whole_one(fast, bird_folder, monkeypatch):

@@ -75,6 +75,11 @@ def read_labels(
 _MAX_ATTRIBUTE_VALUES = 30
 
 
+def _value(row: TableRow, key: str) -> str:
+    "Blank for what R, Excel, NumPy and databases write in place of a missing value."
+    return "" if row[key].casefold() in ("na", "n/a", "#n/a", "<na>", "nan", "null") else row[key]
+
+
 def _spellings(cells: Sequence[str]) -> dict[str, str]:
     "The value for which each cell stands. `1.5` and `1,50` are one value, and among yes and no so are `Y` and `1`."
     counts = Counter(cells)
@@ -93,7 +98,7 @@ def _attribute_columns(path: Path, rows: _Rows) -> Iterator[tuple[str, str, dict
         key = normalise_name(name)
         if key in ("", "image"):
             continue
-        cells = [row[key] for row, _ in rows if row[key]]
+        cells = [row[key] for row, _ in rows if _value(row, key)]
         spellings = _spellings(cells)
         counts = Counter(spellings[cell] for cell in cells)
         repeats_class = all(normalise_name(row[key]) == normalise_name(sample.class_name) for row, sample in rows)
@@ -126,7 +131,7 @@ def _read_attributes(path: Path, rows: _Rows, known: Sequence[Concept]) -> tuple
         siblings = [c.name for c in concepts.values() if normalise_name(c.attribute or "") == key]
         for row, sample in rows:
             answers = labels[sample.name]
-            chosen = concept_of[spellings[row[key]]] if row[key] else None
+            chosen = concept_of[spellings[row[key]]] if _value(row, key) else None
             if chosen and any(answers.get(name) for name in siblings if name != chosen):
                 raise row.error(f"an earlier row gives this photo another {attribute!r}. Keep one.")
             answers.update({name: name == chosen if chosen else answers.get(name) for name in siblings})

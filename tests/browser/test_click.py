@@ -229,7 +229,7 @@ def test_slips_escape_boxes_and_the_margin(tool, three_parts):
     for photo in sorted(Path("images/train").glob("*/000.jpg"))[:2]:
         Path("wide", photo.parent.name).mkdir(parents=True)
         Image.open(photo).resize((300, 200)).save(Path("wide", photo.parent.name, photo.name))
-    page = tool(cx.load_data("wide", concepts="concepts.csv"))
+    page = tool(cx.load_data("wide", concepts="concepts.csv"), asking={"view": "centre"})
 
     def drag(x, y, right, down, key=None):
         x, y = on_screen(page, x, y)

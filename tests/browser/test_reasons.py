@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from concept_xai.core.reasons import top_reasons
 from concept_xai.data.tables import write_table
+from concept_xai.utils.text import short_names
 
 
 def names(page, selector):
@@ -100,8 +101,8 @@ def test_wrong_predictions_are_marked_filtered_and_explained_against_the_true_cl
     expect(page.locator(".sentence")).to_contain_text(f"{photos[1].class_name} rather than {wrong}")
 
 
-def test_a_folder_gives_the_true_class_and_a_long_path_keeps_its_end(report, explanation):
-    paths = [f"{'long/' * 40}{explanation.classes[3].upper()}/the end.jpg", "elsewhere/b.jpg"]
+def test_a_folder_gives_the_true_class_and_a_long_name_keeps_its_end(report, explanation):
+    paths = [f"{explanation.classes[3].upper()}/{'long ' * 40}end.jpg", "elsewhere/b.jpg"]
     page = report(replace(explanation[:2], images=paths), width=390)
     expect(page.locator(".wrong")).to_contain_text(explanation.classes[3])
     box, text = page.locator(".path").bounding_box(), page.locator(".path bdi").bounding_box()
@@ -115,7 +116,7 @@ def test_a_photo_has_an_address_that_reload_and_back_keep(report, explanation):
     for _ in range(2):
         page.get_by_label("Next photo").click()
     page.reload()
-    expect(page.locator(".path")).to_have_text(explanation.images[2])
+    expect(page.locator(".path")).to_have_text(short_names(explanation.images)[2])
     page.get_by_role("tab", name="Concepts").click()
     page.locator(".later:visible .strip button").first.click()
     page.go_back()

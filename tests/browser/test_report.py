@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 
 import concept_xai as cx
 from concept_xai.datasets.leaves_and_cells import leaves_folder
+from concept_xai.utils.text import short_names
 from concept_xai.views.plots import map_overlay
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -119,7 +120,7 @@ def test_concepts_and_classes_lead_back_to_their_photos(report, explanation, bir
     page.get_by_label("Find a concept").fill("Red Crown")
     page.locator(".later:visible .strip button").first.click()
     best = explanation.scores[:, explanation.concepts.index("red crown")].argmax()
-    expect(page.locator(".decision")).to_contain_text(explanation.images[best])
+    expect(page.locator(".decision")).to_contain_text(short_names(explanation.images)[best])
     expect(page.locator(".caption b")).to_have_text("red crown")
 
 
@@ -127,7 +128,7 @@ def test_photos_can_be_found_ordered_and_walked_by_key(report, explanation):
     page, order = report(explanation), explanation.probabilities.amax(dim=1).argsort().tolist()
     page.get_by_label("Order").select_option("least sure first")
     page.locator(".film [aria-current=true]").press("ArrowRight")
-    expect(page.locator(".decision")).to_contain_text(explanation.images[order[1]])
+    expect(page.locator(".decision")).to_contain_text(short_names(explanation.images)[order[1]])
     page.get_by_label("Find a class or a name").fill("no such bird")
     expect(page.get_by_text("No photo matches")).to_be_visible()
 
@@ -152,7 +153,8 @@ def test_odd_names_stay_text_nothing_is_requested_and_nothing_sticks_out(report,
 
 def test_without_scripts_the_predictions_are_listed(report, explanation):
     text = report(explanation, java_script_enabled=False).inner_text("main")
-    assert all(f"{r['image']}: {r['prediction']}" in text for r in explanation.records())
+    records = zip(short_names(explanation.images), explanation.records(), strict=True)
+    assert all(f"{name}: {record['prediction']}" in text for name, record in records)
 
 
 def test_a_page_with_too_many_maps_says_which_it_lacks(report, explanation, monkeypatch):

@@ -151,7 +151,7 @@ def _classes_verdict(results: AuditResults) -> Answer:
         f"It calls {absorbed:.0%} of the other classes' photos {absorbing!r}.": absorbed > 0.15,
         "That is not significantly more than the largest class alone would give.": not right.beats("majority"),
         f"Small classes fare worse: the balanced accuracy is {balanced.value:.0f}%.": balanced.value < right.value - 10,
-        f"It finds only {recall.value:.0f}% of the class {worst!r}.": recall.reliable and recall.high < 50,
+        f"It finds {recall.value:.0f}% of the class {worst!r}.": recall.reliable and recall.high < 50,
     }
     text = f"It names the right class for {right.value:.0f}% of new photos"
     text += f"; a black box gets {black_box.value:.0f}%." if black_box else "."

@@ -140,14 +140,13 @@ class _ExportedNames:
             for start, formers in product(range(len(folders) + 1), list(self._former_names(file))):
                 paths = filter(None, ("/".join([*folders[start:], former]) for former in formers))
                 rows = [_ShapeRow(path, 0, {"image": image}, photo.place) for image in paths]
-                sample, *others = [*filter(None, map(self.photos.get, rows))] or [None]
-                if sample and others and others[0]:
-                    raise rows[0].error(
-                        f"{file!r} could be {sample.name} or {others[0].name}. Rename it in the export."
-                    )
-                if sample:
+                found = list(filter(None, map(self.photos.get, rows)))
+                if len(found) > 1:
+                    both = f"{found[0].name} or {found[1].name}"
+                    raise rows[0].error(f"{file!r} could be {both}. Rename it in the export.")
+                if found:
                     left_off = set(map(normalise_name, folders[:start]))
-                    return None if left_off & (self.folders - _folders(sample)) else sample
+                    return None if left_off & (self.folders - _folders(found[0])) else found[0]
         return None
 
 # %% ../../nbs/data/11_annotation_files.ipynb #036d5d7f

@@ -20,7 +20,7 @@ from .dataset import Sample, left_out_of
 from ..utils.messages import InputError, log
 
 # %% ../../nbs/data/15_duplicates.ipynb #901216ab
-_COPIES, _ALIKE = (0.1, 0.25), (0.3, 0.5)
+_COPIES, _ALIKE = (0.1, 0.25), (0.4, 0.6)
 _LARGEST_CLASS = 50_000
 
 

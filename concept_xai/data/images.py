@@ -93,17 +93,15 @@ def _eight_bits(image: Image.Image, white: int) -> Image.Image:
 # %% ../../nbs/data/01_images.ipynb #7882b9b1
 def _pages(image: Any) -> list[Image.Image]:
     "Those of a TIFF, without its previews and masks."
-    size, pages = image.size, []
+    size, pages = image.size, list[Image.Image]()
     for page in ImageSequence.Iterator(image):
         if page.size == size and not (pages and image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 0b101):
             pages.append(page.copy())
         if len(pages) > 3 or (len(pages) > 1 and any(Image.getmodebase(page.mode) != "L" for page in pages)):
             raise ValueError(f"a stack of {image.n_frames} pages; save one page, a projection, or three grey channels")
-    return (
-        pages
-        if len(pages) == 1
-        else [*(page if _is_deep(page) else page.convert("L") for page in pages), Image.new("L", size)][:3]
-    )
+    if len(pages) == 1:
+        return pages
+    return [*(page if _is_deep(page) else page.convert("L") for page in pages), Image.new("L", size)][:3]
 
 
 def _raw_mode(tile: Any) -> str:

@@ -189,9 +189,9 @@ def read_list(path: Path) -> Dataset:
         name = normalise_path(row.text("image"))
         file = path.parent / name
         if not (is_photo(file) or os.path.isfile(file)):
-            fitting = photos_in(file.parent).get(normalise_name(file.name), [])
-            masks = find_masks(file.parent, fitting)
-            fitting = [photo.name for photo in fitting if photo not in masks]
+            namesakes = photos_in(file.parent).get(normalise_name(file.name), [])
+            masks = find_masks(file.parent, namesakes)
+            fitting = [photo.name for photo in namesakes if photo not in masks]
             if len(fitting) > 1:
                 raise row.error(f"{name!r} could be {fitting[0]} or {fitting[1]}. Add its ending.")
             name = name.removesuffix(file.name) + fitting[0] if fitting else name

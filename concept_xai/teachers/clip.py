@@ -35,8 +35,8 @@ _CELLS = 7
 def crop_boxes(photo_size: tuple[int, int], crop_size: int, whole: bool = False) -> Tensor:
     "The crops of the centre square or the `whole` photo, row by row, as boxes in pixels of the photo, (49, 4)."
     width, height = (224 * side / min(photo_size) if whole else 224 for side in photo_size)
-    reach = crop_size / 2 * math.sqrt(width * height) / 224
-    reach = [max(min(reach, side / 2), side / _CELLS / 2) for side in (width, height)]  # so that no gap is left
+    usual = crop_size / 2 * math.sqrt(width * height) / 224
+    reach = [max(min(usual, side / 2), side / _CELLS / 2) for side in (width, height)]  # so that no gap is left
     across, down = (
         ((torch.arange(_CELLS) + 0.5) * side / _CELLS).clamp(half, side - half)
         for side, half in zip((width, height), reach, strict=True)

@@ -1,4 +1,4 @@
-"""What each piece of the focused model brings, on CUB or a sample of it.
+"""What each piece of the focused model brings, on the centre squares of CUB or a sample of it.
 
     python benchmarks/ablation.py FOLDER [--out benchmarks/ablation.json] [--sample 100]
 
@@ -47,7 +47,7 @@ ROWS: dict[str, tuple[tuple[str, ...], dict[str, object]]] = {
 
 def fitted(data: Dataset, options: dict[str, object]) -> Model[Any]:
     """The model that `cx.fit` returns, without the first fit, which only reports a validation accuracy."""
-    plan = plan_fit(data, "focused", options=options)
+    plan = plan_fit(data, "focused", options=options, view="centre")
     plan = replace(plan, training=plan.photos, validation=[], refit=False)
     return fit_plan(plan, load_networks(plan, torch.device("cpu")))
 

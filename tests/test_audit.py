@@ -315,7 +315,7 @@ def test_an_untouched_view_is_not_explained_again_and_the_figures_stay(focused, 
 def test_photos_that_taught_are_never_scored(focused, birds):
     moved = changed(birds, lambda s: {"split": "test"} if s.name.endswith(("000.jpg", "001.jpg")) else {})
     result = cx.audit(focused, moved, **QUICK)
-    assert (result.photos, result.left_out) == (180, 24) and "24 photos are left out" in repr(result)
+    assert (result.photos, result.left_out) == (180, 24) and "model: 24." in " ".join(repr(result).split())
     with pytest.raises(cx.InputError, match="All of these photos taught the model"):
         cx.audit(focused, changed(birds, lambda s: {"group": "one site"}))
 

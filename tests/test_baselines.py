@@ -36,9 +36,9 @@ from concept_xai.training.evaluation import evaluate
 LEARNERS = ["cbm", "lf-cbm", "vlg-cbm", "pcbm", "pcbm-h"]
 
 
-def quick(data, method, teacher=None, finetune=False, **options):
+def quick(data, method, teacher=None, finetune=False, view="auto", **options):
     options = {"epochs": 2, "refit": False, "clip_model": tiny_clip(), **options}
-    return cx.fit(data, method, teacher=teacher, backbone="tiny-birds", finetune=finetune, options=options)
+    return cx.fit(data, method, teacher=teacher, backbone="tiny-birds", finetune=finetune, view=view, options=options)
 
 
 def names_only(data):
@@ -48,12 +48,11 @@ def names_only(data):
 @pytest.mark.parametrize("method", ["cbm", "lf-cbm", "vlg-cbm", "pcbm"])
 def test_clip_can_teach_from_the_names_alone(method, birds):
     extra = {"pcbm": {"source": "examples"}, "lf-cbm": {"cutoff": 0, "least_similarity": 0}}.get(method, {})
-    # In a whole photo, the tiny CLIP can tell the colours of the two largest parts.
+    # In a photo's centre square, the tiny CLIP can tell the colours of the two largest parts.
     names = ["red breast", "yellow breast", "white breast", "blue wing", "green wing", "black wing"]
     birds = replace(birds, concepts=tuple(concept for concept in birds.concepts if concept.name in names))
-    model = quick(
-        names_only(replace(example_birds(clicks=False), concepts=birds.concepts)), method, "clip", epochs=5, **extra
-    )
+    unlabelled = names_only(replace(example_birds(clicks=False), concepts=birds.concepts))
+    model = quick(unlabelled, method, "clip", view="centre", epochs=5, **extra)
     test = birds.split("test")
     scores, truth = model.explain([sample.path for sample in test]).scores, birds.truth(test)
     control = roc_auc_score(truth, scores.roll(3, dims=1))  # each concept with a score of the other part

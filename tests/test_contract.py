@@ -87,7 +87,7 @@ def test_a_moved_run_gives_the_same_outputs_without_the_cache(model, photos, tmp
     before, after = model.explain(photos), loaded.explain(photos)
     for name in ("logits", "scores", "presence", "maps", "attention"):
         assert torch.equal(getattr(before, name), getattr(after, name))
-    assert loaded.options == replace(model.options, clip_model=tiny_clip().name)
+    assert loaded.options == replace(model.options, clip_model=Path(model.options.clip_model).name)
     assert (loaded.provenance, loaded.vocabulary) == (model.provenance, model.vocabulary)
     assert not (tmp_path / "empty").exists()
 

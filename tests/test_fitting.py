@@ -134,7 +134,8 @@ def test_labels_overrule_the_class_table(bird_folder):
     write_table(Path("labels.csv"), ["image", "concept", "present"], rows)
     data = cx.load_data("images", concepts="concepts.csv", clicks="clicks.csv", labels="labels.csv")
     samples = data.split("train")
-    present = quick(data, epochs=40).explain([sample.path for sample in samples]).presence[:, 0] > 0.5
+    model = quick(data, epochs=40, options={"sight_weight": 0})  # a gate may half shut on a part that is there
+    present = model.explain([sample.path for sample in samples]).presence[:, 0] > 0.5
     assert present.tolist() == [not sample.class_name.startswith("red") for sample in samples]
 
 

@@ -1,6 +1,7 @@
 """No photo is scored whose copy or patient taught the model, and no split that we draw divides them."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import concept_xai as cx
 from concept_xai.data.splits import assign_folds
 from concept_xai.data.tables import write_table
 from concept_xai.metrics.bootstrap import share_interval
+from concept_xai.teachers.clicks import ClicksTeacher
 from concept_xai.training.planning import plan_fit
 
 QUICK = {"backbone": "tiny-birds", "options": {"validation": 0}}
@@ -88,6 +90,26 @@ def test_photos_from_a_fixed_camera_are_no_copies(pictures, tmp_path):
 def test_the_validation_interval_is_wilsons(right, count):
     wilson = binomtest(right, count).proportion_ci(method="wilson")
     assert share_interval(right / count, count) == pytest.approx(tuple(wilson), abs=1e-4)
+
+
+def test_a_class_whose_photos_are_all_clicked_is_validated_without_its_clicks(birds, monkeypatch):
+    rare = birds.classes[0]
+    photos = [s for name in birds.classes[:3] for s in [s for s in birds.split("train") if s.class_name == name][:10]]
+    marked = tuple(replace(s, marks=s.annotations if s.class_name == rare else ()) for s in photos)
+    data = replace(birds, samples=marked).with_classes(birds.classes[:3])
+    held = {s.name for s in plan_fit(data).validation if s.class_name == rare}
+    assert len(held) == 1 and all(s.class_name != rare for s in plan_fit(data, options={"refit": False}).validation)
+
+    taught, fit = [], ClicksTeacher.fit
+
+    def spy(teacher, data, samples):
+        taught.append({s.name for s in samples if s.marks})
+        return fit(teacher, data, samples)
+
+    monkeypatch.setattr(ClicksTeacher, "fit", spy)
+    model = cx.fit(data, backbone="tiny-birds", epochs=1)
+    assert taught[-1] - taught[-2] == held and len(taught[-1]) == 10
+    assert len(model.provenance.trained_on) == 30
 
 
 def test_fit_says_when_too_few_photos_validate(small, capsys):

@@ -5,6 +5,7 @@ import os
 import shutil
 import tracemalloc
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ import concept_xai as cx
 from concept_xai.clicking.store import ClickStore
 from concept_xai.data.dataset import Sample
 from concept_xai.data.images import inspect_photos, open_photo
-from concept_xai.data.labels import read_labels
+from concept_xai.data.labels import read_labels, with_labels
 from concept_xai.data.layouts import read_folder, read_list
 from concept_xai.data.masks import read_mask
 from concept_xai.data.supervision import read_clicks
@@ -331,7 +332,8 @@ def test_a_number_is_one_class_and_one_value_however_it_is_spelt(bird_folder):
     photos = cx.load_data("images").samples
     spellings = (["1.0", "1", "1,0"], ["2.50", "2.5", "2,5"])
     rows = [
-        (f"images/{s.name}", ["0.0", "1.00", "0", "1"][n % 4], spellings[n % 2][n % 3]) for n, s in enumerate(photos)
+        (f"images/{s.name}", ["0.0", "1.00", "0", "1", "0", "\uff11"][n % 6], spellings[n % 2][n % 3])
+        for n, s in enumerate(photos)
     ]
     write_table(Path("list.csv"), ["image", "class", "grade"], rows)
     data = cx.load_data("list.csv", labels="list.csv")
@@ -340,6 +342,15 @@ def test_a_number_is_one_class_and_one_value_however_it_is_spelt(bird_folder):
         "grade: 2.5",
     ]
     assert data.truth(data.samples).argmax(dim=1).tolist() == [n % 2 for n in range(len(photos))]
+
+
+@pytest.mark.parametrize("missing", ["NA", "n/a", "#N/A", "<NA>", "NaN", "NULL", "#DIV/0!", "#NAME?"])
+def test_a_program_s_word_for_a_missing_value_is_no_value(small, missing):
+    cells = [[missing, "none", "many"][n % 3] for n in range(len(small.samples))]
+    write_table(Path("lab.csv"), ["image", "spots"], zip((s.name for s in small.samples), cells, strict=True))
+    data = with_labels(replace(small, concepts=()), Path("lab.csv"))
+    assert [concept.name for concept in data.concepts] == ["spots: many", "spots: none"]
+    assert data.truth(data.samples).isnan().all(dim=1).tolist() == [cell == missing for cell in cells]
 
 
 def test_tables_may_name_photos_without_their_ending(small):

@@ -133,7 +133,7 @@ def audit_summary(results: AuditResults) -> str:
     text = f"Audit of {results.model} on {results.photos} photos, with 95% bootstrap intervals over {drawn}."
     text += " ↓ marks where lower is better."
     if results.left_out:
-        text += f" {results.left_out} photos are left out, as they, a copy or another of their group taught the model."
+        text += f" Photos that are left out, as they, a copy or their group taught the model: {results.left_out}."
     return text
 
 

@@ -20,7 +20,7 @@ from .dataset import Sample, left_out_of
 from ..utils.messages import InputError, log
 
 # %% ../../nbs/data/15_duplicates.ipynb #901216ab
-_COPIES, _ALIKE = (0.1, 0.25), (0.4, 0.6)
+_COPIES, _ALIKE, _PERHAPS_ALIKE = (0.1, 0.25), (0.3, 0.5), (0.4, 0.6)
 _LARGEST_CLASS = 50_000
 
 
@@ -63,6 +63,9 @@ def with_clusters(samples: Sequence[Sample]) -> list[Sample]:
     linked = scipy.cluster.hierarchy.DisjointSet(sample.unit for sample in samples)
     for first, second in [*((sample, files[sample.digest]) for sample in samples), *_near_pairs(samples, *_ALIKE)]:
         linked.merge(first.unit, second.unit)
+    for first, second in sorted(_near_pairs(samples, *_PERHAPS_ALIKE), key=lambda pair: [s.digest for s in pair]):
+        if len(linked.subset(first.unit) | linked.subset(second.unit)) <= 8:
+            linked.merge(first.unit, second.unit)
     names = {min(units): units for units in linked.subsets() if len(units) > 1}
     clusters = {unit: name for name, units in names.items() for unit in units}
 
@@ -90,8 +93,8 @@ def leave_out_seen(samples: Sequence[Sample]) -> list[Sample]:
         if seen:
             examples = "; ".join(f"{name} and {other.name}" for name, other in list(seen.items())[:3])
             log.info(
-                f"{len(seen)} of the {len(new)} {split} photos are left out, because {' or '.join(earlier)} holds a "
-                f"copy of them or their group, as with {examples}."
+                f"It leaves out {len(seen)} of the {len(new)} {split} photos, because {' or '.join(earlier)} holds a "
+                f"copy or the same group, as with {examples}."
             )
             samples = [replace(s, split=left_out_of(split)) if s.name in seen else s for s in samples]
     return list(samples)

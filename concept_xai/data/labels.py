@@ -77,7 +77,7 @@ _MAX_ATTRIBUTE_VALUES = 30
 
 def _value(row: TableRow, key: str) -> str:
     "Blank for what R, Excel, NumPy and databases write in place of a missing value."
-    return "" if row[key].casefold() in ("na", "n/a", "#n/a", "<na>", "nan", "null") else row[key]
+    return "" if re.fullmatch(r"(?i)#?n/?a|<na>|nan|null|#[a-z/0]+[!?]", row[key]) else row[key]
 
 
 def _spellings(cells: Sequence[str]) -> dict[str, str]:

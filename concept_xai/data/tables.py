@@ -28,9 +28,12 @@ from typing import Any, TextIO
 from ..utils.messages import InputError, suggest
 
 # %% ../../nbs/data/05_tables.ipynb #4c94180a
+_NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # East Asian keyboards type full-width ASCII
+
+
 def normalise_name(name: str) -> str:
-    "A name without the differences that nobody means: letter case, spacing, how accents are encoded, and 1.0 for 1."
-    name = " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    "A name without the differences that nobody means: letter case, spacing, how letters are encoded, and 1.0 for 1."
+    name = " ".join(unicodedata.normalize("NFC", name).translate(_NARROW).casefold().split())
     return re.sub(r"^((?:.*: )?-?\d+)(?:\.0+|,00?)$", r"\1", name) if name.endswith("0") else name
 
 

@@ -157,6 +157,16 @@ def doubted(confidence: Mapping[str, float]) -> list[str]:
     return [name for name in sorted(confidence, key=confidence.__getitem__) if confidence[name] < _DOUBT_BELOW]
 
 # %% ../../nbs/teachers/07_names.ipynb #4db77308
+def _on_centre_squares(encoder: Encoder) -> Encoder:
+    "Unless the photos are long, and parts may lie only at their ends."
+    view = encoder.view
+    short, long = sorted((view.size, view.height or view.size))
+    if not view.whole or long > 1.6 * short:
+        return encoder
+    square = replace(view, size=short, height=None, whole=False, shapes=())
+    return replace(encoder, backbone=encoder.backbone.with_view(square))
+
+
 class NamesTeacher(ClicksTeacher):
     "Finds the parts that nobody marked by their names, with the model `names_model` on `names_photos` photos."
 
@@ -168,7 +178,8 @@ class NamesTeacher(ClicksTeacher):
         self, encoder: Encoder, names_model: str, names_photos: int = 256, subject: str = "", click_backbone: str = ""
     ) -> None:
         super().__init__(encoder, click_backbone)
-        self.dense_clip = DenseClip(names_model, encoder)
+        self.finder_encoder = _on_centre_squares(self.probe_encoder)
+        self.dense_clip = DenseClip(names_model, self.finder_encoder)
         self.names_photos, self.subject = names_photos, subject
 
     @classmethod
@@ -185,7 +196,7 @@ class NamesTeacher(ClicksTeacher):
 
     def fit_finder(self, data: Dataset, samples: Sequence[Sample]) -> PartFinder:
         photos = spread_over_classes(samples, self.names_photos)
-        return PartFinder(data, photos, self.probe_encoder, self.dense_clip, self.subject)
+        return PartFinder(data, photos, self.finder_encoder, self.dense_clip, self.subject)
 
     def fit(self, data: Dataset, samples: Sequence[Sample]) -> Self:
         source = self.probe_encoder.source(samples)

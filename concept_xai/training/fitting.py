@@ -34,6 +34,7 @@ from .warnings import log_confidence, log_data, report_plan, report_view
 from ..utils.devices import choose_device, distributed, seeded
 from ..utils.files import PathLike
 from ..utils.messages import InputError, batches, evenly_spaced, is_main_process, log
+from ..utils.text import join_names
 
 # %% ../../nbs/training/08_fitting.ipynb #9a11bd92
 def train_once(
@@ -88,7 +89,7 @@ def fit_teacher(plan: FitPlan, networks: Networks) -> None:
     networks.teacher.fit(plan.data, plan.photos)
 
 
-def describe_validation(accuracy: float, photos: Sequence[Sample]) -> str:
+def describe_validation(accuracy: float, photos: Sequence[Sample], classes: Sequence[str]) -> str:
     "Photos of one group are mostly right or wrong together, so the interval counts each group once."
     groups = len({photo.unit for photo in photos})
     low, high = share_interval(accuracy / 100, groups)
@@ -96,7 +97,9 @@ def describe_validation(accuracy: float, photos: Sequence[Sample]) -> str:
     text = (
         f"Validation accuracy {accuracy:.1f}% on {len(photos)} photos{grouped} (95% interval {low:.0%} to {high:.0%})."
     )
-    if high - low > 0.25:
+    if missing := sorted(set(classes) - {photo.class_name for photo in photos}):
+        text += f" They include none of {join_names([*map(repr, missing)])}."
+    if high - low > 0.25 or groups < 30:
         text += " That is too few to tell how good the model is; compare --folds 5 tests on all photos."
     return text
 
@@ -104,6 +107,9 @@ def describe_validation(accuracy: float, photos: Sequence[Sample]) -> str:
 def train_and_refit(plan: FitPlan, networks: Networks) -> tuple[Model[Any], TrainingData]:
     "The model of `plan`, whose teacher has been fitted, and its training data."
     teacher = networks.teacher
+    if marks_held_out := teacher.needs_in_training(plan.validation):
+        unmarked = [replace(photo, marks=()) for photo in plan.validation]
+        fit_teacher(replace(plan, photos=plan.training + unmarked), networks)
     if teacher.name and plan.method_class.needs_places:
         teacher.places(plan.photos[:1])  # with CLIP by far the longest step, so its estimate should come first
 
@@ -111,7 +117,9 @@ def train_and_refit(plan: FitPlan, networks: Networks) -> tuple[Model[Any], Trai
     history = model.provenance.history
     stop = best_epoch(history, plan.options.patience, plan.options.watch) if history else 0
     if plan.validation:
-        log.info(describe_validation(validate(model, train_data)["validation"], plan.validation))
+        log.info(describe_validation(validate(model, train_data)["validation"], plan.validation, model.classes))
+    if marks_held_out:
+        fit_teacher(plan, networks)
     if 0 < stop < plan.options.epochs:
         log.info(f"It was best after epoch {stop}.")
     if plan.refit:

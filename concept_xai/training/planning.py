@@ -22,7 +22,7 @@ from ..core.model import Requirements, TeacherChoice
 from ..core.options import Options
 from ..data.dataset import Dataset, Sample, marked_parts, parts_of
 from ..data.marks import with_findings
-from ..data.splits import hold_out
+from ..data.splits import hold_out, hold_out_every_class
 from ..data.tables import normalise_name
 from ..methods.registry import METHODS, MethodClass, find_method
 from ..teachers.base import AnnotationsTeacher, Teacher
@@ -205,7 +205,8 @@ def plan_fit(
     refit = False
     if not validation:
         spare = choice.teacher.needs_in_training(marked_photos)
-        training, validation = hold_out(training, settled.validation, f"validation {seed}", spare=spare)
+        draw = hold_out_every_class if settled.refit else hold_out  # without a refit, their marks would never teach
+        training, validation = draw(training, settled.validation, f"validation {seed}", spare)
         refit = settled.refit and bool(validation)
     photos = training + validation if refit else training
 

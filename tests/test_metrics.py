@@ -41,7 +41,10 @@ def test_class_metrics_are_scikit_learns(seed):
         (classification.accuracy, metrics.accuracy_score(truth, predicted, **by)),
         (classification.balanced_accuracy, metrics.balanced_accuracy_score(truth, predicted, **by)),
         (classification.class_recalls, metrics.recall_score(truth, predicted, average=None, **by)),
-        (classification.brier_score, metrics.brier_score_loss(truth, probabilities, **by)),
+        (
+            classification.brier_score,
+            sum(metrics.brier_score_loss(truth == k, probabilities[:, k], **by) for k in range(4)),
+        ),
         (classification.log_loss, metrics.log_loss(truth, probabilities, **by)),
     ):
         assert ours(logits, truth, weights=weights).tolist() == pytest.approx(theirs)
@@ -185,7 +188,7 @@ def test_a_lone_regions_far_control_has_its_size_and_lies_in_a_corner(x, y, side
 def test_the_interval_is_scipys():
     values = torch.randn(300, generator=torch.Generator().manual_seed(0)).exp()
     ours = confidence_interval(Bootstrap(torch.arange(300), draws=4000).resample(Statistic(ratio, values)))
-    theirs = stats.bootstrap([values.numpy()], np.mean, method="percentile", rng=0).confidence_interval
+    theirs = stats.bootstrap([values.numpy()], np.mean, method="percentile", random_state=0).confidence_interval
     assert (ours.low, ours.high) == pytest.approx(theirs, abs=0.02)
 
 

@@ -1,10 +1,10 @@
 """What LCBM's defaults rest on, and why its precision is low. No test photo is used.
 
-    python benchmarks/clip_birds.py FOLDER {size,defaults,precision}
+    python benchmarks/clip_birds.py FOLDER {size,defaults,view,precision}
 
 FOLDER holds cub50/. The data is the 400 training photos of the experiments' `cub50-clip`, in four folds, and the maps
-are scored as in the paper's section 4.2, on the centre square. `size` trains on 40 of them, whose crops CLIP reads at
-both sizes, and scores the others.
+are scored as in the paper's section 4.2, on the centre square except in `view`. `size` trains on 40 of them, whose
+crops CLIP reads at both sizes, and scores the others.
 """
 
 import argparse
@@ -104,12 +104,14 @@ def lenient_precision(model: Model[Any], data: Dataset) -> float:
     return 100 * top_precision(picked, (data.truth(photos) @ alike).clamp(max=1)).item()
 
 
-def report(title: str, splits: Sequence[Dataset], method: type[LCBM] = LCBM, **settings: Any) -> None:
+def report(
+    title: str, splits: Sequence[Dataset], method: type[LCBM] = LCBM, view: str = "centre", **settings: Any
+) -> None:
     """Print the means over `splits`, each fitted with a seed of its own."""
     options = {"subject": "bird", "clip_size": 112, "validation": 0} | settings
     means: dict[str, float] = defaultdict(float)
     for seed, data in enumerate(splits):
-        model = cx.fit(data, method, seed=seed, options=options, teacher="clip", view="centre")
+        model = cx.fit(data, method, seed=seed, options=options, teacher="clip", view=view)
         metrics = cx.audit(model, data, pairs="contribution", sample=0, training_sample=0).metrics
         figures = {name: metrics[name].value for name in ("accuracy", "inclusion", "pointing", "precision")}
         figures |= {f"{name} swapped": metrics[name].controls["swapped"].value for name in ("inclusion", "pointing")}
@@ -150,6 +152,11 @@ def compare_defaults(data: Dataset, folder: Path) -> None:
     report("without the 1/HW", folds(data), temperature=1)
 
 
+def compare_views(data: Dataset, folder: Path) -> None:
+    for view in ("whole", "centre"):
+        report(f"with the view {view}", folds(data), view=view)
+
+
 def study_precision(data: Dataset, folder: Path) -> None:
     print(f"CLIP: {'; '.join(teacher_figures(data, 112))}", flush=True)
     photos = data.split("train")
@@ -167,7 +174,7 @@ def study_precision(data: Dataset, folder: Path) -> None:
     report("a concept loss", folds(data), WithConceptLoss)
 
 
-STUDIES = {"size": compare_sizes, "defaults": compare_defaults, "precision": study_precision}
+STUDIES = {"size": compare_sizes, "defaults": compare_defaults, "view": compare_views, "precision": study_precision}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

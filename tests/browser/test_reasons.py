@@ -123,4 +123,4 @@ def test_a_photo_has_an_address_that_reload_and_back_keep(report, explanation):
     expect(page.get_by_label("Find a concept")).to_be_visible()
     for index in (2, 1, 0):
         page.go_back()
-        expect(page.locator(".path:visible")).to_have_text(explanation.images[index])
+        expect(page.locator(".path:visible")).to_have_text(short_names(explanation.images)[index])

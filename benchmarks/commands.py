@@ -54,7 +54,7 @@ def command(*arguments: object, cache: str = "cache") -> Cost:
 
 
 def fit_arguments(photos: Path, concepts: Path, clicks: Path, out: Path) -> list[object]:
-    return ["fit", photos, "--concepts", concepts, "--clicks", clicks, "--out", out, "--overwrite"]
+    return ["fit", photos, "--concepts", concepts, "--clicks", clicks, "--view", "centre", "--out", out, "--overwrite"]
 
 
 def small_fit(folder: Path, step: int) -> list[object]:

@@ -130,13 +130,13 @@ def large_photos(folder: Path) -> Iterator[Row]:
 def fit(folder: Path) -> Iterator[Row]:
     def other() -> None:
         data = birds(folder, sorted(folder.glob("clicks-20*.csv"))[0].name)
-        cx.fit(replace(data, concepts=data.concepts[2:]), device="cpu")
+        cx.fit(replace(data, concepts=data.concepts[2:]), view="centre", device="cpu")
 
     network = transformers.AutoModel.from_pretrained(DEFAULT_BACKBONE)
     photos, passes = [sample.path for sample in birds(folder).split("train")], list[int]()
     bare(network, photos[:16])
     before = seconds(lambda: bare(network, photos[:752]))
-    first = seconds(lambda: cx.fit(birds(folder), device="cpu"))
+    first = seconds(lambda: cx.fit(birds(folder), view="centre", device="cpu"))
     yield "first fit / backbone", ratio(first, before + seconds(lambda: bare(network, photos[752:]))), "at most 1.3"
 
     def count(module: nn.Module, inputs: Any) -> None:

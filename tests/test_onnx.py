@@ -24,6 +24,7 @@ from concept_xai.data.geometry import View
 from concept_xai.data.images import open_photo
 from concept_xai.exporting import onnx_file
 from concept_xai.methods.registry import METHODS
+from concept_xai.training.view_choice import ViewChoice
 
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests/stored"
@@ -137,9 +138,9 @@ def untrained(method_class, backbone, concepts=("x", "y")):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_kind_of_backbone_exports(family, tmp_path):
     FAMILIES[family][0](tmp_path / "backbone")
-    cx.export_onnx(
-        model := untrained(METHODS["cbm"], load_backbone(tmp_path / "backbone", 224)), tmp_path / "model.onnx"
-    )
+    backbone = ViewChoice(224, aspect=4 / 3).apply(load_backbone(tmp_path / "backbone", 224))
+    cx.export_onnx(model := untrained(METHODS["cbm"], backbone), tmp_path / "model.onnx")
+    model.backbone_precision = "fp32"
     assert_agrees(model, tmp_path / "model.onnx")
     assert str(tmp_path).encode() not in (tmp_path / "model.onnx").read_bytes()
 

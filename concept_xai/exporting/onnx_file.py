@@ -10,12 +10,14 @@ import copy
 import io
 import json
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -110,7 +112,9 @@ def _trace(model: Model[Any], images: Tensor, output_names: list[str]) -> bytes:
 
     axes = {0: "batch", 2: "height", 3: "width"} if model.backbone.view.shapes[1:] else {0: "batch"}
     free = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
-    traced = torch.export.export(Graph().eval(), (images,), dynamic_shapes=[free], strict=False)
+    # Some networks of transformers pass the picture's size through `torch_int`, which would fix it in the graph.
+    with patch.object(sys.modules[type(model.backbone.network).__module__], "torch_int", torch.sym_int, create=True):
+        traced = torch.export.export(Graph().eval(), (images,), dynamic_shapes=[free], strict=False)
     program = torch.onnx.export(
         traced,
         input_names=["images"],

@@ -36,7 +36,8 @@ _WIDE_ASPECTS = (1, 1.15, 4 / 3, 3 / 2, 16 / 9, 2, 2.5, 3.2, 4)
 
 def _reads_other_shapes(backbone: Backbone, stride: int) -> bool:
     side = backbone.view.size
-    if backbone.origin.library == "open_clip" or side % stride:
+    has_windows = hasattr(getattr(backbone.network, "config", None), "window_size")
+    if backbone.origin.library == "open_clip" or has_windows or side % stride:
         return False
     try:
         wider = backbone.with_view(replace(backbone.view, size=side + stride, height=side))

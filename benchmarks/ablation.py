@@ -60,9 +60,10 @@ def remembering(backbone: Backbone) -> Callable[[Tensor], Features]:
     def read(pixels: Tensor) -> Features:
         keys = [hashlib.sha256(view.contiguous().numpy()).digest() for view in pixels]
         if new := [row for row, key in enumerate(keys) if key not in known]:
-            grids, tokens, _ = forward(pixels[new])
+            grids, tokens, *_ = forward(pixels[new])
             known.update(zip((keys[row] for row in new), zip(grids, tokens, strict=True), strict=True))
-        return Features(*(torch.stack(rows) for rows in zip(*(known[key] for key in keys), strict=True)))
+        grids, tokens = (torch.stack(rows) for rows in zip(*(known[key] for key in keys), strict=True))
+        return Features(grids, tokens)
 
     return read
 

@@ -111,7 +111,7 @@ def focused(birds):
 def leaf_model():
     tables = {name: leaves_folder() / f"{name}.csv" for name in ("concepts", "clicks", "labels")}
     data = cx.load_data(leaves_folder() / "images", **tables)
-    return cx.fit(data, backbone="tiny-birds", options={"validation": 0, "batch_size": 12, "epochs": 30})
+    return cx.fit(data, backbone="tiny-birds", options={"weight_decay": 0.1})
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ from scipy import ndimage
 
 import concept_xai as cx
 from concept_xai.clicking.store import ClickStore
-from concept_xai.data import annotation_files
+from concept_xai.data import export_files
 from concept_xai.data.annotation_files import read_export
 from concept_xai.data.dataset import Concept, Mark, Sample
 from concept_xai.data.masks import read_mask
@@ -320,9 +320,9 @@ def test_an_archive_is_read_without_unpacking_it_and_its_limit_is_on_the_annotat
         archive.writestr("__MACOSX/._test.xml", b"\0")
         archive.writestr("images/2.jpg", bytes(50_000))
     assert read_export(path, SAMPLES, CONCEPTS) == {"rust/2.jpg": (BOXED,), "rust/3.jpg": (CLICK,)}
-    monkeypatch.setattr(annotation_files, "MAX_TABLE_BYTES", 20_000)
-    annotation_files.check_export_size(path)
-    monkeypatch.setattr(annotation_files, "MAX_TABLE_BYTES", 9000)
+    monkeypatch.setattr(export_files, "MAX_TABLE_BYTES", 20_000)
+    export_files.check_export_size(path)
+    monkeypatch.setattr(export_files, "MAX_TABLE_BYTES", 9000)
     with pytest.raises(cx.InputError, match="more than the limit"):
         cx.load_data("no folder", regions=path)
     with pytest.raises(cx.InputError, match=r"Cannot read cut\.zip"):
@@ -362,7 +362,9 @@ REFUSED = {
     "limit is 256 megapixels": rle("55", (10**5, 10**5)),
     "is not valid XML": "<annotations><image>",
     "DOCTYPE": '<!DOCTYPE a [<!ENTITY part "lesion">]>' + cvat('<points label="&part;" points="5,5"/>'),
-    "not CVAT's": "<annotation><object/></annotation>",
+    "not CVAT's or Pascal VOC's": "<dataset><images/></dataset>",
+    "object 1 of export.json: 'bndbox' is missing": "<annotation><object/></annotation>",
+    "Create ML's format": [{"image": "2.jpg", "annotations": [{"label": "lesion", "coordinates": {"x": 1, "y": 2}}]}],
     "format for video": '<annotations><track id="0" label="lesion"/></annotations>',
     "shape 1 of image 'rust/2.jpg': 'ybr' is missing": cvat('<box label="lesion" xtl="1" ytl="2" xbr="3"/>'),
     "groups of 2": cvat('<points label="lesion" points="12,5,13,5"/>'),

@@ -106,10 +106,12 @@ def test_a_named_view_or_size_is_kept(settings, shape, whole):
     assert (one.attention.shape[2:], one.geometry[0].whole) == (shape, whole)
 
 
-def test_findings_without_marks_are_left_to_their_names(leaves):
+@pytest.mark.parametrize(("tables", "teacher"), [({}, "names"), ({"labels": "labels.csv"}, "")])
+def test_findings_without_marks_or_a_table_are_left_to_their_labels_or_else_their_names(leaves, tables, teacher):
     (leaves / "concepts.csv").write_text("concept,finding\nrust spot,yes\nblight spot,yes")
-    model = fit(load(leaves, labels="labels.csv"), epochs=1, options={"names_model": tiny_clip(), "names_photos": 12})
-    assert model.provenance.teacher == "names" and all(model.explain(leaves / "images" / LEAF).findings)
+    model = fit(load(leaves, **tables), epochs=1, options={"names_model": tiny_clip(), "names_photos": 12})
+    one = model.explain(leaves / "images" / LEAF)
+    assert model.provenance.teacher == teacher and all(one.findings) and one.abnormal is None
 
 
 def test_large_regions_need_no_more_patches(boxed):
@@ -121,8 +123,12 @@ def test_large_regions_need_no_more_patches(boxed):
 
 def test_what_counts_as_a_finding(birds, leaves):
     assert not finding_parts(plan_fit(birds).data)
-    (leaves / "concepts.csv").write_text("class,concept,Finding\nrust,rust spot,Yes\nblight,blight spot,")
+    (leaves / "concepts.csv").write_text("class,concept,Finding\nrust,rust spot,Yes\nblight,blight spot,no")
     assert finding_parts(plan_fit(load(leaves)).data) == ["rust spot"]
+    (leaves / "concepts.csv").write_text("class,concept\nrust,rust spot\nblight,blight spot")
+    assert finding_parts(plan_fit(load(leaves)).data) == ["rust spot", "blight spot"]
+    forgotten = tuple(replace(c, classes=tuple(set(c.classes) - {birds.classes[0]})) for c in birds.concepts)
+    assert not finding_parts(plan_fit(replace(birds, concepts=forgotten)).data)
     by_marks = plan_fit(load(leaves, regions="boxes.csv"))
     assert finding_parts(by_marks.data) == ["rust spot", "blight spot"]
     assert by_marks.data.truth([photo for photo in by_marks.photos if photo.name == LEAF]).tolist() == [[1, 1]]

@@ -22,6 +22,7 @@ from concept_xai.cli.parser import main
 from concept_xai.data.dataset import Concept
 from concept_xai.data.geometry import View
 from concept_xai.data.images import open_photo
+from concept_xai.datasets.leaves_and_cells import leaves_folder
 from concept_xai.exporting import onnx_file
 from concept_xai.methods.registry import METHODS
 from concept_xai.training.view_choice import ViewChoice
@@ -29,7 +30,7 @@ from concept_xai.training.view_choice import ViewChoice
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests/stored"
 LEAVES = STORED / "format-5-findings/focused"
-RECIPE = re.search(r"```python\n(.*?)```", (ROOT / "docs/sharing.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+RECIPE, REGIONS = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sharing.md").read_text(encoding="utf-8"), re.DOTALL)
 
 
 def metadata(file):
@@ -91,6 +92,19 @@ def test_the_manuals_recipe_classifies_as_explain_does(exported, focused, padded
     assert not re.search("torch|concept_xai", RECIPE)
     assert capsys.readouterr().out == found.classes[found.predictions[0]] + "\n"
     assert names["logits"] == pytest.approx(found.logits.numpy(), abs=1e-4)
+
+
+def test_the_manuals_recipe_gets_the_regions_and_the_decision_of_explain(leaf_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cx.export_onnx(leaf_model, "model.onnx")
+    for name, size in (("rust", (256, 128)), ("blight", (230, 170)), ("healthy", (256, 128))):
+        open_photo(leaves_folder() / f"images/test/{name}/030.jpg").resize(size).save("photo.jpg")
+        found, names = leaf_model.explain("photo.jpg"), {}
+        exec(RECIPE + REGIONS, names)
+        assert names["abnormal"] == pytest.approx(found.abnormal.numpy(), abs=1e-4)
+        assert names["is_abnormal"] == any(found.regions[0]) == (name != "healthy")
+        for boxes, regions in zip(names["boxes"].values(), found.regions[0], strict=True):
+            assert np.array(sorted(boxes)) == pytest.approx(np.array(sorted(r.box for r in regions)), abs=0.01)
 
 
 @pytest.mark.parametrize("view", [View(48), View(56, whole=True), View(84, whole=True, height=42)])

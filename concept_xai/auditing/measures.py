@@ -9,6 +9,7 @@ __all__ = ['SECTIONS', 'CHECKS', 'METRICS', 'CONTROL_MEANINGS', 'Measurements']
 import math
 from collections.abc import Sequence
 
+from .abnormal_checks import ABNORMAL_CHECKS
 from torch import Tensor
 
 from .checks import AuditContext
@@ -24,6 +25,7 @@ from .results import Measure, Metric, Metrics, MetricTable, bootstrap_measure
 # %% ../../nbs/auditing/14_measures.ipynb #a2869025
 SECTIONS = [
     CLASS_CHECKS,
+    ABNORMAL_CHECKS,
     DECISION_CHECKS,
     CONCEPT_CHECKS,
     ATTRIBUTE_CHECKS,

@@ -26,6 +26,7 @@ from ..utils.text import aligned_lines, escape_markdown, escaped_table, latex_ta
 _QUESTIONS = {check.topic: check.question for check in CHECKS} | {"intervals": "Can the intervals be believed?"}
 _SUBJECTS = {
     "classes": "its accuracy",
+    "abnormal": "what it misses",
     "decision": "whether the concepts decide",
     "parts": "whether concepts depend on their parts",
     "graft": "whether concepts follow their parts",

@@ -51,6 +51,24 @@ class _Block(nn.Module):
         return torch.add(tokens, self.layer_scale2.lambda1 * self.mlp.fc2(F.gelu(self.mlp.fc1(self.norm2(tokens)))))
 
 # %% ../../nbs/backbones/09_dinov2.ipynb #a7995830
+class _Embeddings(nn.Module):
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        super().__init__()
+        width, patch_size = config["hidden_size"], config["patch_size"]
+        self.cls_token = _weight(1, 1, width)
+        self.mask_token = _weight(1, width)  # only pretraining reads it
+        self.position_embeddings = _weight(1, 1 + (config["image_size"] // patch_size) ** 2, width)
+        self.patch_embeddings = _group(projection=nn.Conv2d(3, width, patch_size, patch_size))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        patches = self.patch_embeddings.projection(pixels)  # (batch, width, rows, columns)
+        first, learnt = self.position_embeddings.tensor_split([1], dim=1)
+        grid = learnt.unflatten(1, (math.isqrt(learnt.shape[1]), -1)).permute(0, 3, 1, 2)
+        patches = patches + F.interpolate(grid, patches.shape[2:], mode="bicubic")
+        token = (self.cls_token + first).expand(pixels.shape[0], -1, -1)
+        return torch.cat([token, patches.flatten(2).mT], dim=1)
+
+
 _SUPPORTED = {"model_type": "dinov2", "hidden_act": "gelu", "use_swiglu_ffn": False, "qkv_bias": True}
 
 
@@ -60,12 +78,7 @@ class Dinov2(nn.Module):
     def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__()
         width, self.patch_size = config["hidden_size"], config["patch_size"]
-        self.embeddings = _group(
-            cls_token=_weight(1, 1, width),
-            mask_token=_weight(1, width),  # only pretraining reads it
-            position_embeddings=_weight(1, 1 + (config["image_size"] // self.patch_size) ** 2, width),
-            patch_embeddings=_group(projection=nn.Conv2d(3, width, self.patch_size, self.patch_size)),
-        )
+        self.embeddings = _Embeddings(config)
         self.encoder = _group(layer=nn.Sequential(*(_Block(config) for _ in range(config["num_hidden_layers"]))))
         self.layernorm = nn.LayerNorm(width, config["layer_norm_eps"])
 
@@ -76,10 +89,5 @@ class Dinov2(nn.Module):
         return has_one_size and config.get("use_mask_token", True) and _SUPPORTED.items() <= config.items()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        patches = self.embeddings.patch_embeddings.projection(pixels)  # (batch, width, rows, columns)
-        first, learnt = self.embeddings.position_embeddings.tensor_split([1], dim=1)
-        grid = learnt.unflatten(1, (math.isqrt(learnt.shape[1]), -1)).permute(0, 3, 1, 2)
-        patches = patches + F.interpolate(grid, patches.shape[2:], mode="bicubic")
-        token = (self.embeddings.cls_token + first).expand(pixels.shape[0], -1, -1)
-        tokens: Tensor = self.layernorm(self.encoder.layer(torch.cat([token, patches.flatten(2).mT], dim=1)))
+        tokens: Tensor = self.layernorm(self.encoder.layer(self.embeddings(pixels)))
         return tokens

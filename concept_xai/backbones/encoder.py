@@ -87,11 +87,29 @@ class _OpenedPhoto(NamedTuple):
     cached: Tensor | None  # its rows in the cache
 
 
-def _pack(features: Features) -> Tensor:
-    "As the cache holds them, (batch, 1 + positions, width + bins): the token, then each position with its colours."
+def _pack(features: Features, most_patches: int) -> Tensor:
+    """As the cache holds them, (batch, numbers): the token, then each position with its colours.
+
+    Any patches follow, after the numbers of their rows and columns, and with zeros up to `most_patches`.
+    """
     assert features.colours is not None
     rows = torch.cat([features.token[:, None], features.grid.flatten(1, 2)], dim=1)
-    return torch.cat([rows, F.pad(features.colours, (0, 0, 1, 0))], dim=2)
+    entries = torch.cat([rows, F.pad(features.colours, (0, 0, 1, 0))], dim=2).flatten(1)
+    if not features.patches:
+        return entries
+    runs = []
+    for run in features.patches:
+        shapes = run.new_tensor(run.shape[1:3]).expand(len(run), -1)
+        runs.append(
+            F.pad(torch.cat([shapes, run.flatten(1)], dim=1), (0, most_patches * run.shape[3] - run[0].numel()))
+        )
+    return torch.cat([entries, torch.cat(runs)], dim=1)
+
+
+def _unpack_patches(entry: Tensor, depth: int) -> Tensor:
+    "Those of one photo, (1, rows, columns, depth)."
+    rows, columns = entry[:2].long().tolist()
+    return entry[2 : 2 + rows * columns * depth].float().view(1, rows, columns, depth)
 
 # %% ../../nbs/backbones/07_encoder.ipynb #59ec6d3b
 @dataclass(frozen=True)
@@ -131,7 +149,7 @@ class Encoder:
         cache = self._cache()
         quicker = "It is done once, and cached. A GPU, a smaller --backbone or a smaller --image-size is quicker."
         try:
-            cache.fill(samples, "Reading photos", quicker=quicker)
+            cache.fill(samples, "Reading photos", self.backbone.batch_size(16), quicker)
         except CacheFullError as error:
             log.warning(f"{error} Until then, the backbone reads the photos again whenever they are needed.")
             return self._read_rounded
@@ -142,7 +160,7 @@ class Encoder:
     ) -> Iterator[EncodedPhotos]:
         "The photos of a data set, a batch at a time, from their `source` if there is one. Advance it in `eval_mode`."
         source = source or self.source(samples)
-        for batch in progress(batches(samples, batch_size), "Explaining"):
+        for batch in progress(batches(samples, self.backbone.batch_size(batch_size)), "Explaining"):
             yield EncodedPhotos([s.path for s in batch], [self.view.geometry(s.size) for s in batch], source(batch))
 
     def stream(self, photos: Sequence[Photo], faults: list[str] | None = None) -> Iterator[EncodedPhotos]:
@@ -162,7 +180,7 @@ class Encoder:
 
         # Two threads must not load one PIL image.
         attempts = prefetch(try_to_open, photos, ahead=32) if are_files else map(try_to_open, photos)
-        for batch in progress(batches(photos, 16), "Explaining"):
+        for batch in progress(batches(photos, self.backbone.batch_size(16)), "Explaining"):
             results = list(islice(attempts, len(batch)))
             if faults is not None:
                 faults += [result for result in results if isinstance(result, str)]
@@ -186,7 +204,8 @@ class Encoder:
             by_shape[view.size][row] = view
         entries: dict[int, Tensor] = {}
         for alike in by_shape.values():
-            entries.update(zip(alike, _pack(self.encode(to_pixels(alike.values()))), strict=True))
+            packed = _pack(self.encode(to_pixels(alike.values())), self.backbone.most_patches)
+            entries.update(zip(alike, packed, strict=True))
         return torch.stack([entries[row] for row in range(len(entries))])
 
     def _run_network(self, pixels: Tensor) -> Features:
@@ -196,8 +215,7 @@ class Encoder:
             at_once = max(1, (16 if inference.bfloat16 else 8) * 224**2 // pixels.shape[2:].numel())
         with inference.autocast(pixels.device):
             pieces = [self.backbone.read(piece) for piece in self.view.normalise(pixels).split(at_once)]
-        grid = torch.cat([piece.grid for piece in pieces])
-        return Features(grid.float(), torch.cat([piece.token for piece in pieces]).float())
+        return Features.joined(pieces)
 
     def _completed(self, opened: Sequence[_OpenedPhoto]) -> Tensor:
         "The cached entries, with the others computed and rounded like them."
@@ -207,14 +225,24 @@ class Encoder:
 
     @torch.no_grad()
     def _read_rounded(self, samples: Sequence[Sample]) -> Features:
-        return self._unpack(torch.cat([_pack(self.read(batch)).half() for batch in batches(samples, 32)]))
+        chunks = batches(samples, self.backbone.batch_size(32))
+        return self._unpack(torch.cat([_pack(self.read(chunk), self.backbone.most_patches).half() for chunk in chunks]))
+
+    @property
+    def _rows_shape(self) -> tuple[int, int]:
+        "That of the token and the positions in an entry."
+        return 1 + math.prod(grid_shape(self.backbone.cells)), self.backbone.width + COLOUR_BINS
 
     def _unpack(self, entries: Tensor) -> Features:
-        rows, colours = entries.to(self.backbone.device).tensor_split([self.backbone.width], dim=2)
+        entries, rest = entries.to(self.backbone.device).tensor_split([math.prod(self._rows_shape)], dim=1)
+        rows, colours = torch.unflatten(entries, 1, self._rows_shape).tensor_split([self.backbone.width], dim=2)
         grid = rows[:, 1:].float().unflatten(1, grid_shape(self.backbone.cells))
-        return Features(grid, rows[:, 0].float(), colours[:, 1:].float())
+        depth = len(self.view.blocks) * self.backbone.width
+        patches = [_unpack_patches(entry, depth) for entry in rest] if depth else ()
+        return Features(grid, rows[:, 0].float(), colours[:, 1:].float(), patches)
 
     def _cache(self) -> PhotoCache:
-        key = digest_of(self.digest(), self.inference.bfloat16)
-        shape = (1 + math.prod(grid_shape(self.backbone.cells)), self.backbone.width + COLOUR_BINS)
-        return PhotoCache(key, shape, self._entries, self.inference.min_side, self.view)
+        key, numbers = digest_of(self.digest(), self.inference.bfloat16), math.prod(self._rows_shape)
+        if self.view.blocks:
+            numbers += 2 + self.backbone.most_patches * len(self.view.blocks) * self.backbone.width
+        return PhotoCache(key, (numbers,), self._entries, self.inference.min_side, self.view)

@@ -156,7 +156,7 @@ def _load(path: str, method: str | None = None, **settings: Any) -> "Model[Any]"
 
 
 def run_explain(
-    photos: list[Path], no_names: bool, skip_unreadable: bool, overwrite: bool, outputs: _Group, run: _Group
+    photos: list[Path], no_names: bool, sort: bool, skip_unreadable: bool, overwrite: bool, outputs: _Group, run: _Group
 ) -> None:
     from concept_xai.cli.outputs import PredictionTable, check_outputs, photos_and_classes, write_explanations
     from concept_xai.core.model import explain_batches
@@ -164,6 +164,8 @@ def run_explain(
 
     check_outputs("explain", outputs, photos, overwrite)
     model = _load(**run)
+    if sort and (model.normal is None or "csv" not in outputs):
+        raise InputError("--sort needs --csv, and a run in which one class has no concepts.")
     folders = [place for place in photos if place.is_dir()]
     photos, true_classes = photos_and_classes(photos, model.classes)
     table = PredictionTable(outputs["csv"], model) if "csv" in outputs else None
@@ -186,7 +188,7 @@ def run_explain(
         if problem:
             log.warning(f"{problem} They are left out.")
         if table:
-            table.finish()
+            table.finish(sort)
 
 # %% ../../nbs/cli/03_commands.ipynb #455f3eb6
 def run_audit(

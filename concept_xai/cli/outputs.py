@@ -6,6 +6,7 @@
 __all__ = ['check_outputs', 'PredictionTable', 'photos_and_classes', 'write_explanations']
 
 # %% ../../nbs/cli/02_outputs.ipynb #55ad7401
+import csv
 import json
 import re
 import zlib
@@ -137,7 +138,14 @@ class PredictionTable:
         _write_rows(self.path, self.journal, rows, self._mode)
         self._mode = "a"
 
-    def finish(self) -> None:
+    def finish(self, sort: bool = False) -> None:
+        "With `sort`, the most abnormal photos come first."
+        if sort:
+            header, *rows = (row for _, row in _intact_rows(self.path, self.journal))
+            column = len(PREDICTION_COLUMNS)
+            rows.sort(key=lambda row: -float(next(csv.reader([row.decode()]))[column]))
+            with atomic_write(self.path) as table:
+                table.write_bytes(b"".join([header, *rows]))
         self.journal.unlink(missing_ok=True)
 
     def _row_key(self, photo: Path) -> str:

@@ -72,9 +72,9 @@ def _data_flags(add: _Flags, marks: bool = True) -> None:
     add = add.group("tables", "the data")
     add("--concepts FILE", "one concept a line, or a CSV with concept and optionally class and part")
     if marks:
-        export = "or a COCO, CVAT or Label Studio export"
+        export = "or a COCO, CVAT, Label Studio, YOLO, Pascal VOC or LabelMe export"
         add("--clicks FILE", f"where the parts are on some photos: image,part,x,y, {export}")
-        add("--regions FILE", f"image,part and either x1,y1,x2,y2 or mask, {export}")
+        add("--regions FILE", f"image,part and either x1,y1,x2,y2 or mask, or a folder of masks, {export}")
         add("--labels CSV", "image,concept,present")
     add("--skip-unreadable", "go on without photos that cannot be read")
 
@@ -93,7 +93,7 @@ def _run_flags(add: _Flags, place: str = "a folder that fit wrote, or hf-hub:OWN
     return add
 
 
-def _training_flags(add: _Flags) -> None:
+def _training_flags(add: _Flags) -> _Flags:
     add = add.group("training", "training")
     add("--teacher T", "names, clip, clicks or annotations (default: what the tables allow)")
     add(*_SUBJECT)
@@ -107,6 +107,7 @@ def _training_flags(add: _Flags) -> None:
     add(*_SEED)
     add("--set [METHOD.]NAME=VALUE", "an option of a method", _name_and_value, action="append")
     _device_flags(add)
+    return add
 
 # %% ../../nbs/cli/04_parser.ipynb #c7e9dac9
 def _chat_flags(add: _Flags) -> None:
@@ -173,7 +174,8 @@ def _add_fitting_commands(command: Callable[..., _Flags]) -> None:
     add("--method M", f"{_METHODS} (default: bi-ice for images alone, focused with concepts)")
     add("--resume", "go on from the last epoch of a fit that was broken off")
     add(*_OVERWRITE_EARLIER)
-    _training_flags(add)
+    meaning = "where one class has no concepts, the share of the other photos to catch, such as 0.95"
+    _training_flags(add)("--recall R", meaning, float)
 
     add = command("compare", commands.run_compare, "fit and test several methods, and write a table and a plot")
     _data_flags(add)
@@ -193,6 +195,7 @@ def _add_explaining_commands(command: Callable[..., _Flags]) -> None:
     _device_flags(_run_flags(add))
     add(*_PHOTOS, nargs="+")
     add("--no-names", "on the page, number the photos instead of naming them")
+    add("--sort", "put the most abnormal photos first in the --csv file")
     add("--skip-unreadable", "let unreadable photos be no error")
     add("--resume", "changes nothing: an unfinished --csv always goes on", dest="unused")
     add(*_OVERWRITE_ANY)

@@ -20,17 +20,22 @@ from torch import Tensor, nn
 from ..backbones.encoder import Encoder
 from ..backbones.sources import load_backbone
 from .store import ClickStore, PhotoClicks
+from ..core.abnormality import abnormal_margin
+from ..core.model import explain_samples
 from ..core.options import Options
-from ..data.dataset import Dataset, Mark, Sample, parts_of
+from ..data.dataset import Dataset, Mark, Sample, part_concept_matrix, parts_of
 from ..data.geometry import Geometry, grid_shape
-from ..data.marks import in_view, with_findings
+from ..data.marks import in_view, normal_class, with_findings
 from ..data.splits import with_test_split
 from ..data.tables import index_of, normalise_path
 from ..teachers.clicks import ClicksTeacher
 from ..teachers.names import NamesTeacher
+from ..training.fitting import train_once
+from ..training.planning import Networks, plan_fit
 from ..training.view_choice import choose_view
+from ..utils.devices import seeded
 from ..utils.files import PathLike
-from ..utils.messages import InputError, log
+from ..utils.messages import InputError, evenly_spaced, log, quiet
 from ..utils.text import join_names
 
 # %% ../../nbs/clicking/02_selection.ipynb #908deadc
@@ -46,9 +51,19 @@ def _class_order(data: Dataset) -> list[str]:
     return list(dict.fromkeys([*(data.classes[index] for index in order), *data.classes]))
 
 
+def _normal_name(data: Dataset) -> str | None:
+    "That of the normal class, if all concepts are findings."
+    normal = normal_class(data.concepts, data.classes)
+    if normal is None or not all(concept.finding for concept in with_findings(data, ()).concepts):
+        return None
+    return data.classes[normal]
+
+
 def diverse_photos(data: Dataset, taken: Collection[str] = ()) -> list[Sample]:
     "All training photos but those named in `taken`, and copies, in the order in which to click them."
     usable = (s for s in data.split("train") if s.name.isprintable() and normalise_path(s.name) == s.name)  # in a table
+    if normal := _normal_name(data):
+        usable = (s for s in usable if s.class_name != normal)  # there is nothing to mark on them
     distinct = {s.digest: s for s in sorted(usable, key=lambda s: (s.name in taken, s.name))}
     photos = sorted(distinct.values(), key=lambda s: (s.name not in taken, s.digest))
     class_rank = {name: rank for rank, name in enumerate(_class_order(data))}
@@ -165,8 +180,30 @@ def click_encoder(
 ) -> Encoder:
     "As `fit` would make it."
     photos = data.split("train")
-    view = choose_view(with_findings(data, photos), photos, whole)
+    view = choose_view(with_findings(data, photos), photos, whole, maps_findings=True)
     return Encoder(view.apply(load_backbone(source).to(device)), options.backbone_precision)
+
+
+def _predict_findings(
+    data: Dataset, clicked: Sequence[Sample], unclicked: Sequence[Sample], encoder: Encoder
+) -> list[PartPrediction]:
+    "From the model itself. It is sure of a photo as far as it tells that from a normal one, without having seen it."
+    normal = evenly_spaced([photo for photo in data.split("train") if photo.class_name == _normal_name(data)], 100)
+    plan = plan_fit(replace(data, samples=(*clicked, *unclicked, *normal)), "focused")
+    with seeded(0), quiet():
+        model, _ = train_once(plan, Networks(encoder, plan.teacher(encoder), None))
+    sureness = {}
+    if held_out := model.held_out:
+        margins = abnormal_margin(held_out.logits, held_out.normal)
+        sureness = dict(
+            zip((photo.name for photo in held_out.photos), margins.abs().div(2).tanh().tolist(), strict=True)
+        )
+    on_part = part_concept_matrix(plan.data)[[parts_of(plan.data).index(part) for part in parts_of(data)]]
+    attention = (maps for explanation in explain_samples(model, unclicked) for maps in explanation.attention)
+    return [
+        PartPrediction(photo, (on_part[..., None, None] * maps).amax(dim=1), sureness.get(photo.name, 0))
+        for photo, maps in zip(unclicked, attention, strict=True)
+    ]
 
 
 def predict_parts(
@@ -174,7 +211,10 @@ def predict_parts(
 ) -> list[PartPrediction]:
     "What the teacher makes of the `unclicked` photos, least sure first, given `marks` by the name of their photo."
     clicked = [replace(photo, marks=marks[photo.name]) for photo in data.split("train") if marks.get(photo.name)]
-    teacher = ClicksTeacher(encoder).fit(data, [*clicked, *(replace(photo, marks=()) for photo in unclicked)])
+    unmarked = [replace(photo, marks=()) for photo in unclicked]
+    if _normal_name(data) and encoder.view.blocks:
+        return sorted(_predict_findings(data, clicked, unmarked, encoder), key=lambda found: found.confidence)
+    teacher = ClicksTeacher(encoder).fit(data, [*clicked, *unmarked])
     predictions = []
     for photo in unclicked:
         maps = teacher.maps[photo.name].float().T.unflatten(1, grid_shape(encoder.backbone.cells))

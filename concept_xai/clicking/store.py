@@ -15,9 +15,9 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
+from ..data.export_files import is_export
 from pydantic import BaseModel
 
-from ..data.annotation_files import is_export
 from ..data.dataset import Dataset, Mark
 from ..data.images import is_photo
 from ..data.supervision import PhotoIndex, click_mark, part_spellings
@@ -140,7 +140,7 @@ class ClickStore:
             yield
 
     def refresh(self) -> None:
-        if is_export(self.path):
+        if self.path.is_file() and is_export(self.path):
             raise InputError(f"{self.path} is an annotation tool's export. Name a .csv file for the clicks.")
         text = read_text(self.path) if self.path.exists() else ""
         progress = _Progress(hidden={})

@@ -93,8 +93,8 @@ def migrate_fit(folder: Path, settings: Settings, plan: FitPlan, networks: Netwo
         reads_in_full = networks.teacher.crop_encoder is networks.teacher.clip.encoder
         if reads_in_full or not (plan.method_class.needs_places or options.get("crops")):
             del options["clip_size"]
-    if not any(concept.finding for concept in plan.data.concepts):
-        options.pop("finding_weight", None)
+    for name in ("marks_weight", "recall"):  # they act on a view with `blocks`, which no such fit had
+        options.pop(name, None)
     if plan.method == "focused":
         old["method"] = settings["method"] | {"version": 3}
         options["share_maps"] = True

@@ -42,6 +42,7 @@ class Batch:
     sample_weight: Tensor  # (batch,): 1, or a weight that balances the classes
     teacher: Teacher
     pseudo_labelled: Tensor | None = None  # (concepts,): those that are left to the teacher, if there are any
+    done: float = 1  # the share of the training that lies before this batch
 
     @property
     def labels(self) -> Tensor:
@@ -72,6 +73,10 @@ class TrainingData:
         classes, truth, sample_weight = (tensor.to(device, non_blocking=device.type == "cuda") for tensor in tensors)
         return Batch(samples, features, classes, truth, sample_weight, self.teacher, self._pseudo_labelled)
 
+    def in_batches(self, samples: Sequence[Sample]) -> Sequence[Sequence[Sample]]:
+        "Of as many as fit into memory with ease."
+        return batches(samples, self.teacher.encoder.backbone.batch_size(32))
+
     def shuffled(self) -> list[Sample]:
         "The training photos in a random order."
         return [self.training[index] for index in torch.randperm(len(self.training)).tolist()]
@@ -93,7 +98,7 @@ class TrainingData:
             shown = progress(chunks, "Scoring photos", quicker="A GPU, or fewer photos, would be quicker.")
             return [read(self.features(batch)) for batch in shown]
 
-        chunks = batches(self.training if samples is None else samples, 32)
+        chunks = self.in_batches(self.training if samples is None else samples)
         is_whole_split = samples is None or samples is self.validation
         if is_single_process() or not is_whole_split:  # anything smaller is not worth sharing
             return torch.cat(work(chunks))

@@ -25,7 +25,7 @@ from .options import Options, option
 from .sparse_head import fit_sparse_head
 from ..data.dataset import Concept
 from ..data.images import Photos
-from ..utils.messages import batches, log
+from ..utils.messages import log
 from ..utils.text import join_names
 
 # %% ../../nbs/core/10_bottleneck.ipynb #af6fde4b
@@ -55,7 +55,8 @@ class ConceptModel(Model[_Options]):
 
     def on_fit_start(self, train_data: TrainingData) -> None:
         if self.options.standardise:
-            self.standardise.fit(train_data.features(batch).grid for batch in batches(train_data.shuffled()[:256], 32))
+            chunks = train_data.in_batches(train_data.shuffled()[:256])
+            self.standardise.fit(train_data.features(chunk).grid for chunk in chunks)
 
     def on_fit_end(self, train_data: TrainingData) -> None:
         if self.options.concepts_per_class:

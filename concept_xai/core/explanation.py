@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
+from .abnormality import abnormality, is_close_call
 from .interventions import changed_values, check_changes, merge_changes, settle_attribute
 from .reasons import prediction_header, prediction_rows
 from .regions import Region, find_regions
@@ -117,6 +118,8 @@ def _record(one: "Explanation") -> dict[str, Any]:
         "bias": one.bias[best].item(),
         "residual": one.residual[0, best].item(),
         "unfamiliar": None if one.unfamiliar is None else one.unfamiliar[0],
+        "abnormal": None if one.abnormal is None else one.abnormal.item(),
+        "review": None if one.review is None else one.review[0],
         "concepts": sorted(concepts, key=lambda concept: -concept["contribution"]),
     }
 
@@ -198,6 +201,8 @@ class Explanation:
     findings: Sequence[bool] = ()  # for each concept, whether it can be in many places; or empty
     attributes: Sequence[str | None] = ()  # the one that each concept is a value of; or empty
     unfamiliar: Sequence[bool] | None = None  # whether each image is unlike the training photos, if that is known
+    normal: int | None = None  # the class that has no concepts, if there is one
+    threshold: float = 0.5  # above which `abnormal` rules that class out
     white: int | None = 65535  # the scale on which deep files were read
 
     @property
@@ -214,6 +219,19 @@ class Explanation:
     def predictions(self) -> Tensor:
         "The index of each image's predicted class, (images,)."
         return self.logits.argmax(dim=1)
+
+    @property
+    def abnormal(self) -> Tensor | None:
+        "How likely each image is not of the normal class, (images,), from 0 to 1. None without such a class."
+        return None if self.normal is None else abnormality(self.logits, self.normal, self.threshold)
+
+    @property
+    def review(self) -> list[bool] | None:
+        "Whether a person should look at each image: it is unfamiliar, or a close call between normal and abnormal."
+        if self.normal is None:
+            return None
+        close = is_close_call(self.logits, self.normal).tolist()
+        return [any(flags) for flags in zip(close, self.unfamiliar or close, strict=True)]
 
     @property
     def depth(self) -> int:

@@ -36,14 +36,15 @@ class FamiliarPhotos(NamedTuple):
     threshold: Tensor
 
     @classmethod
-    def fit(cls, tokens: Tensor, groups: Tensor) -> "FamiliarPhotos":
+    def fit(cls, tokens: Tensor, groups: Tensor, has_findings: bool = False) -> "FamiliarPhotos":
         "`groups` (photos,) numbers each photo's group from 0. With a single group, each photo counts as its own."
         unit = F.normalize(tokens.cpu().float())
         groups = groups if groups.any() else torch.arange(len(groups))
         means = F.normalize(unit.new_zeros(int(groups.max()) + 1, unit.shape[1]).index_add(0, groups, unit))
         folds = torch.arange(len(means)) % _FOLDS
         unseen = [_familiarity(unit[folds[groups] == k], _centres(means[folds != k])) for k in folds.unique()]
-        return cls(_centres(means).half(), torch.cat(unseen).quantile(0.02))
+        line = torch.cat(unseen).quantile(0.02)
+        return cls(_centres(means).half(), 1 - 1.6 * (1 - line) if has_findings else line)
 
     def familiarity(self, tokens: Tensor) -> Tensor:
         "That of each of `tokens` (photos, width), (photos,)."

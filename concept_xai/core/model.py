@@ -22,6 +22,7 @@ from torch import Tensor, nn
 from ..backbones.backbone import Backbone, Features
 from ..backbones.encoder import EncodedPhotos, Encoder
 from ..backbones.sources import DEFAULT_BACKBONE
+from .abnormality import HeldOut
 from .batches import Batch, TrainingData
 from .explanation import Explanation, maps_on_grid
 from .familiarity import FamiliarPhotos
@@ -30,6 +31,7 @@ from .switching import head_without, switched_off_mask, training_photos_of
 from ..data.dataset import Concept, Dataset, Sample
 from ..data.geometry import Geometry, grid_shape
 from ..data.images import Photo, Photos
+from ..data.marks import normal_class
 from ..data.tables import normalise_name
 from ..teachers.base import Teacher
 from ..teachers.clip import ClipTeacher
@@ -51,6 +53,7 @@ class Requirements:
 
     concepts: tuple[Concept, ...]  # the model's: some of the data's, in their order, and then any that it discovers
     teacher: bool = False
+    marks: bool = False  # without a teacher, it reads the photos' marks by itself
     truth: bool = False  # it reads the class-concept table or the labels
     clip: Literal["", "texts", "backbone"] = ""  # it embeds texts with CLIP, or photos too
     taught_by: str = ""  # any other supervision
@@ -71,6 +74,7 @@ class Provenance:
     typical: list[list[list[float]]] = field(default_factory=list)  # as in an `Explanation`
     confidence: dict[str, float] = field(default_factory=dict)  # of the names teacher in each part, from 0 to 1
     precision: str = ""  # "fp32" or "bf16", in which the finished model read its photos
+    threshold: float = 0.5  # above which a photo's `abnormal` rules out the normal class
 
 
 def needs_pseudo_labels(data: Dataset, choice: TeacherChoice) -> bool:
@@ -144,6 +148,7 @@ class Model(nn.Module, ABC, Generic[_Options]):
         self.layout: dict[str, Any] = {}  # further arguments of a subclass's constructor, which a run must keep
         self.provenance = Provenance()
         self.familiar: FamiliarPhotos | None = None
+        self.held_out: HeldOut | None = None  # after a fit with a normal class; a run does not keep it
         self.backbone_precision: str | None = None  # that of its fit, unless `load` is told another
         self.run_name = ""  # of the folder that it was last saved to or loaded from
         self.is_replica = False  # it is one process's copy of a shared fit, and another process saves it
@@ -158,6 +163,11 @@ class Model(nn.Module, ABC, Generic[_Options]):
         if fitted == "auto":
             fitted = {"bf16": "bf16", "fp32": "auto-fp32"}.get(self.provenance.precision, fitted)
         return Encoder(self.backbone, self.backbone_precision or fitted, self.provenance.finetuned)
+
+    @property
+    def normal(self) -> int | None:
+        "The index of the class that has no concepts, if there is one."
+        return normal_class([concept for concept in self.vocabulary if not concept.discovered], self.classes)
 
     def trained_weights(self) -> dict[str, Tensor]:
         "The state that training changes: all but that of a frozen backbone."
@@ -334,6 +344,8 @@ def _explain(model: Model[Any], encoded: Iterable[EncodedPhotos], count: int) ->
         findings=[bool(concept.finding and model.maps_findings) for concept in model.vocabulary],
         attributes=[concept.attribute for concept in model.vocabulary],
         unfamiliar=unfamiliar if model.familiar else None,
+        normal=model.normal,
+        threshold=model.provenance.threshold,
         white=model.backbone.view.white,
         **tensors,
     )

@@ -128,10 +128,13 @@ def _distinct(names: Iterable[str]) -> list[str]:
 
 def prediction_header(explanation: "Explanation") -> list[str]:
     "The names of the columns of `prediction_rows`."
+    decision = "abnormal", "review"
     reasons = (f"reason_{number + 1}" for number in range(_REASONS))
     findings = compress(explanation.concepts, explanation.findings)
     regions = (f"{name} ({figure})" for name in findings for figure in ("regions", "share of photo"))
-    return _distinct([*PREDICTION_COLUMNS, *reasons, *_choices(explanation), *regions, *explanation.concepts])
+    return _distinct(
+        [*PREDICTION_COLUMNS, *decision, *reasons, *_choices(explanation), *regions, *explanation.concepts]
+    )
 
 
 def prediction_rows(explanation: "Explanation") -> Iterator[list[object]]:
@@ -142,6 +145,7 @@ def prediction_rows(explanation: "Explanation") -> Iterator[list[object]]:
         for cls in one.logits[0].argsort(descending=True, stable=True)[:2].tolist():
             row += [one.classes[cls], one.probabilities[0, cls].item()]
         row.append(None if one.unfamiliar is None else one.unfamiliar[0])
+        row += [None if one.abnormal is None else one.abnormal.item(), None if one.review is None else one.review[0]]
         reasons = [one.concepts[k] for k in shown_findings(one)] or [concept_label(one, k) for k in stated_reasons(one)]
         row += [reasons[place] if place < len(reasons) else None for place in range(_REASONS)]
         for attribute, values in _choices(one).items():
@@ -171,4 +175,6 @@ def prediction_summary(one: "Explanation") -> str:
         line += f"; {one.unplaced[0]:.0%} has no place"
     if one.unfamiliar and one.unfamiliar[0]:
         line += "; unfamiliar: it is unlike the training photos"
+    elif one.review and one.review[0]:
+        line += "; a close call, so look at it"
     return line

@@ -160,6 +160,8 @@ class View:
     height: int | None = None  # of a whole view that is not square; `size` is then its width
     shapes: tuple[tuple[int, int], ...] = ()  # each (width, height)
     white: int | None = 0  # the scale of deep files, as `decode_photo` takes it
+    blocks: tuple[int, ...] = ()  # of the network, whose patches are kept in each photo's own shape; 0 is its output
+    tile: int = 0  # the side of the squares in which the network reads a large view
 
     @classmethod
     def of(cls, geometry: Geometry) -> "View":

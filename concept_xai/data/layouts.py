@@ -18,7 +18,7 @@ from pathlib import Path
 
 from .dataset import Dataset, Sample
 from .images import check_link, describe_other_files, find_photos, is_hidden, is_photo
-from .masks import find_masks
+from .masks import find_masks, is_named_for_masks
 from .split_names import exact_split, named_split, with_splits_and_groups
 from .tables import TableRow, name_words, normalise_name, normalise_path, plainest, read_table
 from ..utils.messages import InputError, log, suggest
@@ -128,7 +128,7 @@ def _split_of_classes(root: Path) -> dict[Path, str]:
     if not splits:
         return dict.fromkeys(folders, "")
     for folder in folders:
-        if folder not in splits and find_photos(folder):
+        if folder not in splits and not is_named_for_masks(Path(folder.name)) and find_photos(folder):
             log.warning(f"{folder} is left out: beside the training photos, only val/ and test/ are read.")
     if renamed := [f"{folder.name}/ as {split}" for folder, split in splits.items() if not exact_split(folder.name)]:
         log.info(f"It reads the folder {join_names(renamed)}.")

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['mark_map', 'in_view', 'part_maps', 'marks_in_view', 'region_mask', 'region_centre', 'part_points', 'cells_at',
-           'part_patches', 'object_mask', 'with_part_synonyms', 'marked_places', 'with_findings', 'finding_parts',
-           'finding_patches']
+           'part_patches', 'object_mask', 'with_part_synonyms', 'marked_places', 'normal_class', 'with_findings',
+           'finding_parts', 'finding_patches']
 
 # %% ../../nbs/data/04_marks.ipynb #5ca74fc6
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ import scipy
 import torch
 from torch import Tensor
 
-from .dataset import Box, Dataset, Mark, Sample, parts_of
+from .dataset import Box, Concept, Dataset, Mark, Sample, parts_of
 from .geometry import Cells, Geometry, View, grid_shape
 from .masks import read_mask
 from .tables import normalise_name
@@ -169,12 +169,26 @@ def marked_places(marks: Sequence[Mark]) -> list[Box]:
     return boxes
 
 # %% ../../nbs/data/04_marks.ipynb #2528473a
+def normal_class(concepts: Sequence[Concept], classes: Sequence[str]) -> int | None:
+    "The index of the one class that has none of the `concepts`, if the table says that of exactly one."
+    if any(concept.classes is None for concept in concepts):
+        return None
+    owners = {name for concept in concepts for name in concept.classes or ()}
+    bare = [index for index, name in enumerate(classes) if name not in owners]
+    return bare[0] if len(bare) == 1 else None
+
+
+def _describes_findings(data: Dataset) -> bool:
+    if normal_class(data.concepts, data.classes) is None:
+        return False
+    parts = [{c.part for c in data.concepts if c.part and name in (c.classes or ())} for name in data.classes]
+    return median(map(len, parts)) < 3
+
+
 def _looks_like_finding(data: Dataset, photos: Sequence[Sample], part: str) -> bool:
     by_photo = [[mark for mark in photo.marks if mark.part == part] for photo in photos]
     counts = [len(marked_places(marks)) for marks in evenly_spaced([marks for marks in by_photo if marks], 200)]
     counts = [count for count in counts if count]
-    if counts and all(concept.part == part for concept in data.concepts) and (data.class_table == 0).all(dim=1).any():
-        return True
     if not counts or sum(count >= 3 for count in counts) < len(counts) / 10:
         return False
     on_part = torch.tensor([concept.part == part for concept in data.concepts])
@@ -184,14 +198,17 @@ def _looks_like_finding(data: Dataset, photos: Sequence[Sample], part: str) -> b
 
 def with_findings(data: Dataset, photos: Sequence[Sample]) -> Dataset:
     "`data` with its findings settled, for whole parts: by the table where it speaks, else by the marks of `photos`."
-    findings = set()
+    findings, by_table = set(), _describes_findings(data)
+    if by_table:  # a finding without a part is a part of its own
+        own_parts = (c if c.part or c.finding is False else replace(c, part=c.name) for c in data.concepts)
+        data = replace(data, concepts=tuple(own_parts))
     for part in parts_of(data):
         said = {concept.finding for concept in data.concepts if concept.part == part} - {None}
         if len(said) > 1:
             raise InputError(
                 f"Some concepts on {part!r} are findings and some are not. Give the two kinds a part each."
             )
-        if said == {True} or (not said and _looks_like_finding(data, photos, part)):
+        if said == {True} or (not said and (by_table or _looks_like_finding(data, photos, part))):
             findings.add(part)
     if not findings:
         return data

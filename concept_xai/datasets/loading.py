@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..data.annotation_files import check_export_size, is_export, read_export
+from ..data.export_files import check_export_size, is_export
+
+from ..data.annotation_files import read_export
 from ..data.dataset import Concept, Dataset, Sample
 from ..data.duplicates import leave_out_seen, with_clusters
 from ..data.images import inspect_photos
@@ -110,7 +112,8 @@ def load_data(
 ) -> Dataset:
     """Read and check a folder of photos, an image list or a published data set, with the tables that describe it.
 
-    `clicks` and `regions` may also be exports: COCO JSON, CVAT for images XML or Label Studio's JSON.
+    `clicks` and `regions` may also be exports, as a file, a zip archive or a folder: COCO, CVAT for images, Label
+    Studio's JSON, YOLO, Pascal VOC or LabelMe. A folder may also hold masks that are named as their photos.
     Raises `InputError` for anything wrong with the files. With `skip_unreadable`, photos that cannot be
     decoded are named in a warning and left out, with their rows in the tables.
     """

@@ -135,7 +135,16 @@ def _supervision(model: Model[Any]) -> Iterator[str]:
         yield "**Marks and labels:** *To fill in: how many photos had marks or concept labels, and who made them.*"
 
 # %% ../../nbs/exporting/03_card.ipynb #99dbfd15
-_HEADLINES = ("accuracy", "concept_auroc", "attribute_f1", "findings_shown", "regions_real", "pointing")
+_HEADLINES = (
+    "accuracy",
+    "miss_rate",
+    "false_alarms",
+    "concept_auroc",
+    "attribute_f1",
+    "findings_shown",
+    "regions_real",
+    "pointing",
+)
 
 
 def _headline_row(name: str, metric: Metric) -> list[str]:

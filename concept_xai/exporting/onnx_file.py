@@ -24,6 +24,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import __version__
+from ..core.abnormality import abnormality
 from ..core.explanation import maps_on_grid, weigh_concepts
 from ..core.model import Model
 from ..data.geometry import PADDING, View, grid_shape
@@ -48,6 +49,8 @@ def _outputs(model: Model[Any], images: Tensor) -> dict[str, Tensor]:
     else:  # onnxruntime cannot reshape an empty tensor
         for name, shape in {"presence": (0,), "contributions": (0,), "attention": (0, *grid)}.items():
             outputs[name] = images.new_zeros(images.shape[0], *shape)
+    if model.normal is not None:
+        outputs["abnormal"] = abnormality(output.logits, model.normal, model.provenance.threshold)
     if model.familiar:
         outputs["familiarity"] = model.familiar.familiarity(features.token)
     return outputs
@@ -75,6 +78,8 @@ def _metadata(model: Model[Any]) -> dict[str, str]:
         "attributes": [concept.attribute for concept in concepts],
         "findings": [bool(concept.finding and model.maps_findings) for concept in concepts],
         "switched_off": [concept.switched_off for concept in concepts],
+        "normal_class": None if model.normal is None else model.classes[model.normal],
+        "abnormal_above": None if model.normal is None else model.provenance.threshold,
         "unfamiliar_below": model.familiar.threshold.item() if model.familiar else None,
     }
     return {key: json.dumps(value) for key, value in values.items()}

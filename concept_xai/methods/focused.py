@@ -6,7 +6,6 @@
 __all__ = ['FocusedOptions', 'assign_maps', 'prior_correction', 'Focused']
 
 # %% ../../nbs/methods/04_focused.ipynb #59cdf162
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -22,9 +21,10 @@ from ..core.model import ModelOutput, Requirements, TeacherChoice, require_conce
 from ..core.options import option
 from ..data.dataset import Concept, Dataset
 from ..data.marks import finding_parts
+from .area_reader import AreaReader
 from .attention import FocusedAttention, drop_parts, keep_fraction, mix_up
 from .attribute_reader import AttributeReader
-from .finding_reader import FindingOptions, FindingReader
+from .finding_reader import FindingOptions, FindingReader, findings_table
 from .part_reader import PartOptions, PartReader
 from .readers import AttentionModel, ColourLayer, Reader
 from ..teachers.names import NamesTeacher
@@ -45,6 +45,7 @@ class FocusedOptions(PartOptions, FindingOptions):
 
 _PLAIN = {"colour_scale": 0, "head_l1": 0, "mixup_weight": 0}  # the defaults of these three were chosen for parts
 _WITH_FINDINGS = {**_PLAIN, "weight_decay": 0.2, "concept_weight": 5}
+_TABLE_AS_HEAD = {"weight_decay": 1, "batch_size": 8, "learning_rate": 4e-3}
 _UNTAUGHT = {**_PLAIN, "sharpness": 1, "concept_weight": 50, "place_weight": 0, "sight_weight": 0, "part_dropout": 0.3}
 
 # %% ../../nbs/methods/04_focused.ipynb #c415571b
@@ -98,27 +99,37 @@ class Focused(AttentionModel[FocusedOptions]):
         self.colour = ColourLayer(len(concepts), options.colour_scale) if options.colour_scale else None
         self.register_buffer("absent_level", torch.zeros(len(concepts)), persistent=options.absent_slope < 1)
         self.readers = self._add_readers(concepts)
-        if len(self.readers) > 1:  # attributes and findings start from an even attention
+        if self.readers != [self.part_reader]:  # attributes and findings start from an even attention
             nn.init.zeros_(self.focus.what.weight)
             nn.init.zeros_(self.focus.where.weight)
         for weight in self.head.parameters():
             nn.init.zeros_(weight)  # random weights would linger, and show up as reasons
-        allows_dropout = all(reader.allows_dropout for reader in self.readers)
-        self.part_dropout = options.part_dropout if allows_dropout else 0
+        # A diseased leaf without its lesion would be a healthy one under the wrong name.
+        self.part_dropout = 0 if any(concept.finding for concept in concepts) else options.part_dropout
 
     def _add_readers(self, concepts: Sequence[Concept]) -> list[Reader]:
-        "The reader for parts, and those of the other two that have a concept to read."
+        "The reader for parts, unless there are only findings, and those of the other two that have a concept to read."
         findings = torch.tensor([bool(concept.finding) for concept in concepts])
         self.attribute_reader = AttributeReader(concepts)
         values = self.attribute_reader.columns
         self.part_reader = PartReader(~findings & ~values, in_one_place=~findings, options=self.options)
-        readers: list[Reader] = [self.part_reader]
+        readers: list[Reader] = [] if findings.all() else [self.part_reader]
         if values.any():
             readers.append(self.attribute_reader)
         if findings.any():
-            self.finder = FindingReader(findings, self.backbone.width, len(self.focus.gated), self.options)
+            self.finder = (
+                FindingReader(self.backbone, self.classes, concepts)
+                if self.backbone.view.blocks
+                else AreaReader(findings, self.backbone.width, len(self.focus.gated))
+            )
             readers.append(self.finder)
         return readers
+
+    @property
+    def _decider(self) -> FindingReader | None:
+        "The reader for findings, if its table is the head."
+        reader = self.readers[0]
+        return reader if isinstance(reader, FindingReader) and reader.table is not None else None
 
     def _join(self, answers: Iterable[Tensor]) -> Tensor:
         "From one (..., concepts) tensor for each reader, the one that has each concept from its own reader."
@@ -132,6 +143,9 @@ class Focused(AttentionModel[FocusedOptions]):
         defaults: dict[str, object] = {}
         if finding_parts(data):
             defaults |= _WITH_FINDINGS
+        if findings_table(data.concepts, data.classes) is not None:
+            defaults |= _TABLE_AS_HEAD | {"epochs": max(12, min(450 * 8 // len(data.split("train")), 150))}
+            defaults |= {} if finetune else {"validation": 0}
         if choice.optional:
             defaults |= _UNTAUGHT
         return defaults
@@ -140,7 +154,12 @@ class Focused(AttentionModel[FocusedOptions]):
     def get_requirements(cls, data: Dataset, options: FocusedOptions, choice: TeacherChoice) -> Requirements:
         if choice.optional and (options.place_weight or options.sight_weight):
             raise InputError("place_weight and sight_weight need a teacher. Give --clicks or --teacher names.")
-        return Requirements(require_concepts(data), not choice.optional, truth=True)
+        concepts, photos = require_concepts(data), data.split("train")
+        if options.recall and findings_table(concepts, data.classes) is None:
+            raise InputError("--recall needs a table of findings in which one class, the normal one, has no row.")
+        if all(c.finding for c in concepts) and (data.known(photos).all() or any(photo.marks for photo in photos)):
+            return Requirements(concepts, marks=True, truth=True)
+        return Requirements(concepts, not choice.optional, truth=True)
 
     def read(self, features: Features) -> ConceptMaps:
         attended = self.attend(features)
@@ -159,8 +178,10 @@ class Focused(AttentionModel[FocusedOptions]):
         return F.normalize(self.standardise(features.grid.flatten(1, 2)), dim=-1) @ prototypes.T
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        attended = self.attend(batch.features)
         labels = batch.labels if batch.teacher.guesses_labels else batch.truth
+        if self._decider:
+            return self._decider.terms(self, batch, labels).losses
+        attended = self.attend(batch.features)
         terms = [reader.learn(self, batch, attended, labels) for reader in self.readers]
         losses = {name: loss for term in terms for name, loss in term.losses.items()}
         if self.options.mixup_weight:
@@ -170,11 +191,8 @@ class Focused(AttentionModel[FocusedOptions]):
             scores = scores * drop_parts(attended.visibility, self.part_dropout)[:, self.focus.part_of]
         losses["class"] = batch.class_loss(self.head(scores))
         losses["l1"] = self.options.head_l1 * (self.head.weight.abs() + (-self.head.weight).relu()).sum(dim=1).mean()
-        losses["concept"] = self.options.concept_weight * concept_loss(
-            self._join(term.logits for term in terms),
-            self._join(term.labels for term in terms),
-            self._join(torch.full_like(self.absent_level, reader.positive_weight) for reader in self.readers),
-        )
+        logits, known = self._join(term.logits for term in terms), self._join(term.labels for term in terms)
+        losses["concept"] = self.options.concept_weight * concept_loss(logits, known)
         return losses
 
     def _mixup_loss(self, batch: Batch, logits: Tensor, absent: Tensor) -> Tensor:
@@ -182,23 +200,28 @@ class Focused(AttentionModel[FocusedOptions]):
         scores = self._join(reader.scores(self, mixed, absent) for reader in self.readers)
         return (batch.sample_weight * F.cross_entropy(self.head(scores), classes, reduction="none")).mean()
 
+
     def lr_scale(self, name: str) -> float:
-        layer = name.rpartition(".")[0]
-        return math.prod(reader.lr_scales.get(layer, 1) for reader in self.readers)
+        "A step moves a patch's logit in proportion to its channels. The rate was chosen for 768 of them."
+        return 768 / self.finder.weight.shape[-1] if name.startswith("finder.") else 1
 
     def on_fit_start(self, train_data: TrainingData) -> None:
         super().on_fit_start(train_data)
         for reader in self.readers:
             reader.on_fit_start(self, train_data)
+        if self._decider:
+            self.head.weight.copy_(self._decider.get_buffer("table"))  # for the validation of each epoch
 
     def on_epoch_end(self, train_data: TrainingData, epoch: int) -> None:
         for reader in self.readers:
             reader.on_epoch_end(self, train_data)
 
     def on_fit_end(self, train_data: TrainingData) -> None:
-        if self.options.concepts_per_class:
+        if self.options.concepts_per_class and not self._decider:
             super().on_fit_end(train_data)  # the sparse head is fitted to whole photos, and needs neither correction
             return
+        if self._decider:
+            self._decider.settle_decision(self, train_data)
         if self.focus.sight:
             photos = train_data.shuffled()[:4096]
             logits = train_data.collect(self.classify, photos).cpu()

@@ -7,7 +7,7 @@ __all__ = ['AnyAttentionModel', 'ColourLayer', 'ReaderOptions', 'AttentionModel'
 
 # %% ../../nbs/methods/05_readers.ipynb #739b4905
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -109,9 +109,6 @@ class ReaderTerms(NamedTuple):
 class Reader(nn.Module):
     "Scores the concepts of one kind."
 
-    positive_weight: ClassVar[float] = 1  # of a positive label in the concept loss
-    allows_dropout: ClassVar[bool] = True  # the head may be trained with parts withheld
-    lr_scales: ClassVar[dict[str, float]] = {}  # factors on the learning rates of the model's layers
     columns: Tensor  # (concepts,): true for the reader's own
 
     def __init__(self, columns: Tensor) -> None:

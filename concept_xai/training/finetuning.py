@@ -57,7 +57,7 @@ class FinetuningFeatures:
         normalised = self.backbone.view.normalise(pixels)
         with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.bfloat16):
             features = read(normalised)
-        return Features(features.grid.float(), features.token.float()).with_colours(pixels)
+        return Features.joined([features]).with_colours(pixels)
 
     def _decode(self, samples: Sequence[Sample]) -> dict[Path, Tensor]:
         "The view of each, (height, width, 3) as bytes."

@@ -33,7 +33,7 @@ from .planning import FitPlan, Networks, load_networks, plan_fit
 from .warnings import log_confidence, log_data, report_plan, report_view
 from ..utils.devices import choose_device, distributed, seeded
 from ..utils.files import PathLike
-from ..utils.messages import InputError, batches, evenly_spaced, is_main_process, log
+from ..utils.messages import InputError, evenly_spaced, is_main_process, log
 from ..utils.text import join_names
 
 # %% ../../nbs/training/08_fitting.ipynb #9a11bd92
@@ -135,11 +135,13 @@ def fit_plan(plan: FitPlan, networks: Networks) -> Model[Any]:
     fit_teacher(plan, networks)
     log_confidence(plan.data, networks.teacher.confidence)
     model, train_data = train_and_refit(plan, networks)
+    if model.held_out:
+        log.info(model.held_out.describe())
     _record_typical_scores(model, plan, train_data.features)
     photos = spread_over_classes(plan.training + plan.validation, 4096)
     with eval_mode(model):
-        tokens = torch.cat([train_data.features(batch).token.cpu() for batch in batches(photos, 32)])
-    model.familiar = FamiliarPhotos.fit(tokens, group_ids(photos))
+        tokens = torch.cat([train_data.features(batch).token.cpu() for batch in train_data.in_batches(photos)])
+    model.familiar = FamiliarPhotos.fit(tokens, group_ids(photos), has_findings=bool(model.backbone.view.blocks))
     model.is_replica = not is_main_process()
     return model
 
@@ -164,6 +166,7 @@ def fit(
     view: str = "auto",
     epochs: int | None = None,
     balance: bool = False,
+    recall: float | None = None,
     seed: int = 0,
     device: str | torch.device | None = None,
     options: Mapping[str, object] | None = None,
@@ -175,7 +178,8 @@ def fit(
     "annotations"; what the data holds decides those left out. `subject` is what all classes are kinds of, such as
     "bird". `backbone` is a name, a folder or a module, and stays frozen unless `finetune` is set. It is DINOv2-small by
     default, and ResNet-50 for LCBM with CLIP or a preset. `options` sets the method's options by name; `subject`,
-    `epochs` and `balance` are short for three of them.
+    `epochs`, `balance` and `recall` are short for four of them. Where one class has no concepts, `recall` is the share
+    of the other photos that the model is to catch.
     The `view` is the "whole" of each photo, with `image_size` as its short side, or its "centre" square; "auto" is the
     whole unless a paper's preset is set. With a folder for `checkpoints`, a fit that was broken off goes on from its
     last epoch when it is called again.
@@ -187,7 +191,7 @@ def fit(
         data,
         method,
         teacher=teacher,
-        options=merge_options(options, subject, epochs, balance),
+        options=merge_options(options, subject, epochs, balance) | ({} if recall is None else {"recall": recall}),
         backbone=backbone,
         finetune=finetune,
         image_size=image_size,

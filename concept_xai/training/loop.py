@@ -8,6 +8,7 @@ __all__ = ['validate', 'lr_factor', 'best_epoch', 'train']
 # %% ../../nbs/training/07_loop.ipynb #4cd3cc65
 import math
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -121,10 +122,11 @@ def _loop(model: Model[Any], train_data: TrainingData, stop: int) -> History:
     estimate = _time_estimate(model, len(epochs) * steps)
     for epoch in progress(epochs, "Training"):
         meter = _LossMeter(epoch, photos)
-        for batch in progress(batches(train_data.shuffled(), options.batch_size), f"Epoch {epoch}"):
+        for step, batch in enumerate(progress(batches(train_data.shuffled(), options.batch_size), f"Epoch {epoch}")):
+            done = (epoch - 1 + step / steps) / options.epochs
             optimiser.zero_grad()
             with shard(batch, model.splits_batches) as samples:
-                losses = model.losses(train_data.batch(samples))
+                losses = model.losses(replace(train_data.batch(samples), done=done))
                 if not losses:
                     return history
                 reduce(torch.add, losses.values()).backward()

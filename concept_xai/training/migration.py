@@ -35,12 +35,14 @@ def migrate_run(config: dict[str, Any], weights: dict[str, Tensor]) -> tuple[dic
     config = deepcopy(config)
     method = config["method"]
     method.setdefault("class", None)
-    config["view"] = {"height": None, "shapes": [], "white": None} | config["view"]
+    config["view"] = {"height": None, "shapes": [], "white": None, "blocks": [], "tile": 0} | config["view"]
     weights = {name.replace("familiar.tokens", "familiar.centres"): weight for name, weight in weights.items()}
     if "layout" not in method:
         method["layout"] = {}
         if "focus.where.weight" in weights and "place_weight" in method["options"]:
             _migrate_focused(method, config["concepts"])
+    if "focus.where.weight" in weights and "place_weight" in method["options"]:
+        method["options"].pop("finding_weight", None)  # only training read it
     method["options"].pop("centre_scores", None)  # of a teacher, so the model never read it
     if {"k1", "k2", "direction", "temperature"} <= method["options"].keys():
         method["options"].setdefault("sum_over", "kept")

@@ -25,7 +25,7 @@ from ..data.marks import with_findings
 from ..data.splits import hold_out, hold_out_every_class
 from ..data.tables import normalise_name
 from ..methods.registry import METHODS, MethodClass, find_method
-from ..teachers.base import AnnotationsTeacher, Teacher
+from ..teachers.base import AnnotationsTeacher, MarksOnly, Teacher
 from ..teachers.clicks import ClicksTeacher
 from ..teachers.clip import ClipTeacher
 from ..teachers.names import NamesTeacher
@@ -198,7 +198,8 @@ def plan_fit(
     taught = {concept.name for concept in requirements.concepts if not concept.discovered}
     data = replace(data, concepts=tuple(concept for concept in data.concepts if concept.name in taught))
 
-    teacher_class = choice.teacher if requirements.teacher else Teacher
+    no_teacher = MarksOnly if requirements.marks else Teacher
+    teacher_class = choice.teacher if requirements.teacher else no_teacher
     training = _teaching_photos(data, teacher_class)
     teacher_class.check(data, training)
     validation = [replace(sample, marks=(), annotations=()) for sample in data.split("val")]
@@ -210,6 +211,7 @@ def plan_fit(
         refit = settled.refit and bool(validation)
     photos = training + validation if refit else training
 
+    whole = is_whole(view, is_papers)
     return FitPlan(
         method_class=method_class,
         requirements=requirements,
@@ -217,7 +219,7 @@ def plan_fit(
         options=settled,
         backbone=backbone,
         finetune=finetune,
-        view=choose_view(data, marked_photos, is_whole(view, is_papers), image_size, finetune),
+        view=choose_view(data, marked_photos, whole, image_size, finetune, method_class.maps_findings),
         seed=seed,
         data=data,
         dropped_classes=dropped_classes,

@@ -236,7 +236,8 @@ def _load_backbone(config: dict[str, Any], weights: StateDict, module: nn.Module
     origin = Origin(stored["name"], stored["library"], stored["blueprint"])
     whole = {"centre-square": False, "whole": True, "scaled": True}[view["fit"]]
     shapes = tuple((width, height) for width, height in view["shapes"])
-    view = View(view["size"], tuple(view["mean"]), tuple(view["std"]), whole, view["height"], shapes, view["white"])
+    tuples: dict[str, Any] = {name: tuple(view[name]) for name in ("mean", "std", "blocks")}
+    view = View(whole=whole, shapes=shapes, **tuples, **{key: view[key] for key in ("size", "height", "white", "tile")})
     weights = {name.removeprefix(_BACKBONE): weight for name, weight in weights.items() if name.startswith(_BACKBONE)}
     backbone = rebuild_backbone(origin, view, weights, module)
     then, now = torch.tensor(stored["signature"]), torch.tensor(backbone.initial_signature)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median_low
 
-from ..backbones.backbone import Backbone
+from ..backbones.backbone import Backbone, dinov2_depth
 from ..data.dataset import Dataset, Sample
 from ..data.geometry import View, grid_shape
 from ..data.marks import finding_parts, marked_places
@@ -55,26 +55,36 @@ class ViewChoice:
     finding_size: float = math.inf
     one_shape: bool = False
     white: int = 0
+    depths: tuple[float, ...] = ()  # of the blocks whose patches the model reads, as shares of the network
+    pixels: int = 0  # of the usual photo, if its findings decide how far it may be shrunk
 
     def apply(self, backbone: Backbone) -> Backbone:
         "`backbone`, which was loaded at this `size`, behind this view."
         view, cells = backbone.view.square_like(self.coverage), grid_shape(backbone.cells)[0]
-        stride = max(view.size // cells, 1)
+        blocks = {math.ceil(depth * dinov2_depth(backbone.network)) for depth in self.depths}
+        view, stride = replace(view, blocks=tuple(sorted(blocks))), max(view.size // cells, 1)
         if not (self.aspect and _reads_other_shapes(backbone, stride)):
             return backbone.with_view(view)
+        is_tiled = self.depths and self._patches(self.aspect, cells, stride) > 2500
+        unit = 16 if is_tiled else 1  # of a side, in patches
 
         def shape(aspect: float) -> tuple[int, int]:
-            patches = cells**2 * min(max(aspect, 1 / aspect), 2)
-            if self.finding_size * math.sqrt(patches) < 2:
-                patches = 3.5 * cells**2
-            rows = max(round(math.sqrt(patches / aspect)), 1)
-            return max(round(rows * aspect), 1) * stride, rows * stride
+            rows = max(round(math.sqrt(self._patches(aspect, cells, stride) / aspect) / unit), 1)
+            return max(round(rows * aspect), 1) * unit * stride, rows * unit * stride
 
         aspects = {self.aspect, *_WIDE_ASPECTS, *(1 / wide for wide in _WIDE_ASPECTS)}
-        view = replace(view, shapes=tuple(sorted(set(map(shape, aspects)))))
         width, height = shape(self.aspect)
-        shapes = ((width, height),) if self.one_shape else view.shapes
-        return backbone.with_view(replace(view, size=width, height=None if width == height else height, shapes=shapes))
+        shapes = ((width, height),) if self.one_shape else tuple(sorted(set(map(shape, aspects))))
+        view = replace(view, size=width, height=None if width == height else height, shapes=shapes)
+        return backbone.with_view(replace(view, tile=unit * stride if is_tiled else 0))
+
+    def _patches(self, aspect: float, cells: int, stride: int) -> float:
+        "For a photo of this `aspect`, and a backbone that was made for a square of so many `cells` across."
+        patches = cells**2 * min(max(aspect, 1 / aspect), 2)
+        if self.finding_size * math.sqrt(patches) < 2:
+            patches = 3.5 * cells**2
+        in_sight = (0.3 / self.finding_size) ** 2 if self.finding_size else self.pixels * (0.3 / 10) ** 2
+        return max(patches, min(in_sight, self.pixels / stride**2, 20_000))
 
     @property
     def coverage(self) -> View:
@@ -90,12 +100,21 @@ def is_whole(view: str, has_preset: bool = False) -> bool:
 
 
 def choose_view(
-    data: Dataset, photos: Sequence[Sample], whole: bool, size: int | None = None, one_shape: bool = False
+    data: Dataset,
+    photos: Sequence[Sample],
+    whole: bool,
+    size: int | None = None,
+    one_shape: bool = False,
+    maps_findings: bool = False,
 ) -> ViewChoice:
-    "For these training `photos`, and the `size` that the user named."
-    white = max(sample.white for sample in data.samples)
+    "For these training `photos`, the `size` that the user named, and a method that may be one that `maps_findings`."
+    white, depths = max(sample.white for sample in data.samples), tuple[float, ...]()
+    if maps_findings and finding_parts(data):
+        depths = (0.58, 0.75) if all(concept.finding for concept in data.concepts) else (0.58, 0.75, 1)
     if not whole:
-        return ViewChoice(size, white=white)
+        return ViewChoice(size, white=white, depths=depths)
     aspect = median_low(min(max(photo.size[0] / photo.size[1], 0.25), 4) for photo in photos)
-    finding_size = math.inf if size else _finding_size(data, photos)
-    return ViewChoice(size, aspect, finding_size, one_shape, white)
+    if size:
+        return ViewChoice(size, aspect, math.inf, one_shape, white, depths)
+    pixels = median_low(math.prod(photo.size) for photo in photos) if depths else 0
+    return ViewChoice(None, aspect, _finding_size(data, photos), one_shape, white, depths, pixels)

@@ -52,9 +52,11 @@ def patches_in(mark: Mark, frame: Geometry, cells: Cells) -> float:
 def _warn_of_small_regions(photos: Sequence[Sample], view: View, cells: Cells) -> None:
     regions = [(mark, photo) for photo in photos for mark in photo.marks if mark.point is None]
     rows, columns = grid_shape(cells)
-    if small := [(mark, photo) for mark, photo in regions if 0 < patches_in(mark, view.frame(photo.size), cells) < 1]:
+    least, share = (1 / 25, "a 25th of one") if view.blocks else (1, "one")  # findings are read patch by patch
+    areas = (patches_in(mark, view.frame(photo.size), cells) for mark, photo in regions)
+    if small := [region for region, area in zip(regions, areas, strict=True) if 0 < area < least]:
         log.warning(
-            f"Regions that are smaller than one of the model's {columns} x {rows} patches: {len(small)} of "
+            f"Regions that are smaller than {share} of the model's {columns} x {rows} patches: {len(small)} of "
             f"{len(regions)}, such as {small[0][0].part!r} on {small[0][1].name}. "
             "Raise --image-size, or crop the photos."
         )
@@ -73,6 +75,8 @@ def report_view(plan: FitPlan, encoder: Encoder) -> None:
     else:
         cut = fmean(1 - min(photo.size) / max(photo.size) for photo in plan.photos)
         log.info(f"It sees the centre square, without {cut:.0%} of an average photo, at {size}.")
+    if view.tile:
+        log.info("It reads them in tiles, so that small findings stay in sight. A small --image-size is far quicker.")
     if view.white:
         log.info(f"In photos of more than 8 bits, white is {view.white}.")
     if encoder.inference.bfloat16:
@@ -157,7 +161,7 @@ def report_plan(plan: FitPlan) -> None:
     if findings := [repr(part) for part in finding_parts(plan.data)]:
         overrule = "A column finding in the concepts, with yes or no, overrules this."
         log.info(f"Findings, which can be in any number of places: the concepts on {join_names(findings)}. {overrule}")
-    if plan.method_class.needs_places and not teacher.name:
+    if plan.method_class.needs_places and not (teacher.name or teacher.reads_marks):
         log.info("It learns where to look from the labels alone. Clicks, or --teacher names, would teach it the parts.")
     if idle := sorted(name for name in plan.unread_options if getattr(plan.options, name) != getattr(Options, name)):
         log.info(f"These options are another teacher's, and have no effect here: {', '.join(idle)}.")

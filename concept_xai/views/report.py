@@ -68,6 +68,8 @@ def _pack_photo(one: Explanation, name: str, truth: int | None) -> dict[str, Any
         "maps": pack_maps(one.attention[0, mapped], torch.tensor(one.findings)[mapped] if one.findings else None),
         "regions": [[k, regions_summary(one, k)] for k, regions in enumerate(one.regions[0]) if regions],
         "unfamiliar": bool(one.unfamiliar and one.unfamiliar[0]),
+        "abnormal": None if one.abnormal is None else one.abnormal.item(),
+        "review": bool(one.review and one.review[0]),
         "unplaced": one.unplaced.nan_to_num().item(),
     }
 
@@ -108,6 +110,7 @@ def _pack_model(explanation: Explanation, shares: Tensor, gains: Tensor) -> dict
     lists = ("classes", "concepts", "parts", "findings", "attributes")
     return {
         **{name: list(getattr(explanation, name)) for name in lists},
+        "threshold": None if explanation.normal is None else explanation.threshold,
         "colours": FINDING_COLOURS,
         "columns": explanation.attention.shape[-1],
         "placed": explanation.has_map.tolist(),

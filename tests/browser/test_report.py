@@ -235,6 +235,19 @@ def test_findings_are_outlined_where_their_regions_are(report, leaf_model, photo
     expect(report(leaf_model.explain(photos[0])).locator(".unfamiliar")).to_be_visible()
 
 
+def test_photos_can_be_sorted_by_abnormal_and_narrowed_to_those_to_look_at(report, leaf_model):
+    found = leaf_model.explain(sorted(leaves_folder().glob("images/test/*/03[01].jpg")))
+    margins = torch.tensor([3.0, -9, 0.5, 8, -4, 5])
+    logits = torch.zeros(6, 3).index_fill(1, torch.tensor(2), -20).index_copy(1, torch.tensor([0]), margins[:, None])
+    page = report(replace(found, logits=logits, unfamiliar=None))
+    page.get_by_label("Order").select_option("most abnormal first")
+    titles = page.locator(".film button").evaluate_all("all => all.map(one => one.title.split(':')[0])")
+    assert titles == [short_names(found.images)[row] for row in (3, 5, 0, 2, 4, 1)]
+    page.get_by_label("Only those to look at (1)").check()
+    expect(page.locator(".film button")).to_have_count(1)
+    expect(page.get_by_text("Look at this one.")).to_be_visible()
+
+
 def test_setting_a_value_settles_its_attribute_as_in_python(report, cell_model, cells):
     one = cell_model.explain(cells.split("test")[1].path)
     page, (red, blue) = report(one), ("cytoplasm: red", "cytoplasm: blue")

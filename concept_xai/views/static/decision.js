@@ -6,7 +6,7 @@ import {conceptToCheck, sentence, sortReasons} from "./reasons.js";
 import {termRows} from "./terms.js";
 
 function title(prediction, probability) {
-  const {model: {classes}, photo, changes} = prediction, best = prediction.leader();
+  const {model: {classes, threshold}, photo, changes} = prediction, best = prediction.leader();
   const was = `without your changes: ${classes[prediction.best]}, ${percent(prediction.probability, 1)}`;
   return [
     el("h2", {role: "status"}, named(classes[best]), " ", el("em", {}, percent(probability, 1))),
@@ -14,6 +14,9 @@ function title(prediction, probability) {
     changes.size > 0 && el("small.cut.changed", {}, was),
     photo.truth !== null && (photo.truth === best ? el("small.right", {}, "✓ This is its true class.")
       : el("p.wrong", {}, el("b", {}, "Wrong. "), "The true class is ", named(classes[photo.truth]), ".")),
+    threshold !== null && el("small", {}, ` Abnormal: ${percent(photo.abnormal, 1)}, where the threshold is ${percent(threshold, 1)}.`),
+    photo.review && !photo.unfamiliar && el("p.unfamiliar", {}, el("b", {}, "Look at this one. "),
+      "It is a close call between normal and abnormal."),
     photo.unfamiliar && el("p.unfamiliar", {}, el("b", {}, "Unfamiliar. "),
       "This photo is unlike the training photos, so the prediction may mean nothing."),
   ];

@@ -16,6 +16,9 @@ function photoTab(model, predictions, onChange, onOpen) {
   const known = predictions.filter(r => r.photo.truth !== null), onlyWrong = el("input", {type: "checkbox", onchange: arrange});
   const filter = known.length > 0 && el("label", {}, onlyWrong, ` Only the wrong ones (${known.filter(isWrong).length} of ${known.length})`);
   const orders = {"as given": r => -r.index, "least sure first": r => -r.probability, "by class": r => -r.best};
+  const onlyReview = el("input", {type: "checkbox", onchange: arrange}), inspects = model.threshold !== null;
+  const toReview = inspects && el("label", {}, onlyReview, ` Only those to look at (${predictions.filter(r => r.photo.review).length})`);
+  if (inspects) orders["most abnormal first"] = r => r.photo.abnormal;
   const search = searchBox("Find a class or a name", arrange), count = el("small"), card = el("div");
   const order = el("select", {"aria-label": "Order", onchange: arrange},
     Object.keys(orders).map(o => el("option", {}, o)));
@@ -29,10 +32,10 @@ function photoTab(model, predictions, onChange, onOpen) {
   const film = el("div.film", {onkeydown}), thumbs = predictions.map(r => whenSeen(
     el("button.bare", {tabindex: -1, title: `${r.photo.name}: ${model.classes[r.best]}`, onclick: () => open(r)}),
     () => [tile(r.photo), isWrong(r) ? el("small.miss", {}, "✗ wrong")
-      : el("small", {}, r.photo.unfamiliar ? "unfamiliar" : percent(r.probability))]));
+      : el("small", {}, r.photo.unfamiliar ? "unfamiliar" : r.photo.review ? "look at it" : percent(r.probability))]));
   let listed = predictions, current;
   function relist() {
-    listed = ranked(predictions.filter(r => (!onlyWrong.checked || isWrong(r))
+    listed = ranked(predictions.filter(r => (!onlyWrong.checked || isWrong(r)) && (!onlyReview.checked || r.photo.review)
       && matches(search, r.photo.name, model.classes[r.best], r.photo.unfamiliar ? "unfamiliar" : "")), orders[order.value]);
     fill(film, listed.map(r => thumbs[r.index]));
   }
@@ -43,7 +46,7 @@ function photoTab(model, predictions, onChange, onOpen) {
     fill(card);
   }
   function open(prediction, lit, passing) {
-    if (!listed.includes(prediction)) { search.value = ""; onlyWrong.checked = false; relist(); }
+    if (!listed.includes(prediction)) { search.value = ""; onlyWrong.checked = onlyReview.checked = false; relist(); }
     const mark = (r, on) => r && Object.assign(thumbs[r.index], {ariaCurrent: String(on), tabIndex: on ? 0 : -1});
     mark(current, false);
     current = prediction;
@@ -56,7 +59,7 @@ function photoTab(model, predictions, onChange, onOpen) {
   }
   const step = way => listed.length && open(listed.at((listed.indexOf(current) + way) % listed.length));
   const arrow = (way, name, sign) => el("button", {"aria-label": name, onclick: () => step(way)}, sign);
-  const tools = el("div.tools", {}, search, order, filter,
+  const tools = el("div.tools", {}, search, order, filter, toReview,
     el("span.tools.push", {}, count, arrow(-1, "Previous photo", "←"), arrow(1, "Next photo", "→")));
   fill(film, thumbs);
   return {node: el("div", {}, el("div", {hidden: predictions.length < 2}, tools, film), card), open};

@@ -72,24 +72,25 @@ def seeds(data: Dataset, **settings: Any) -> Iterator[Model[Any]]:
     return (cx.fit(data, seed=seed, **settings) for seed in range(3))
 
 
-def report_flags(model: Model[Any], data: Dataset, folder: Path) -> None:
+def report_flags_and_controls(model: Model[Any], data: Dataset, folder: Path) -> None:
     birds = model.explain([s.path for s in cx.load_data(folder / "cub50").split("test")[::28]]).unfamiliar or ()
     found = list(explanations(model, data))
     unfamiliar, review = (sum(sum(getattr(some, name)) for some in found) for name in ("unfamiliar", "review"))
     print(f"of {len(data.split('test'))} photos, {unfamiliar} are unfamiliar and {review} to be looked at")
     print(f"of {len(birds)} birds, {sum(birds)} are unfamiliar")
+    print(figures(model, data, "accuracy", "miss_rate", "false_alarms", "abnormal_auroc"), flush=True)
 
 
 def report_tiles(folder: Path) -> None:
     data, judged = load(folder / "tiles6", clicks="clicks-25.csv"), load(folder / "tiles6", regions="regions.csv")
-    report_flags(report_findings("with clicks", seeds(data), judged), data, folder)
+    report_flags_and_controls(report_findings("with clicks", seeds(data), judged), data, folder)
     report_findings("without marks", seeds(load(folder / "tiles6")), judged)
     report_findings("with a recall of 0.95", seeds(data, recall=0.95), judged)
 
 
 def report_leaves(folder: Path) -> None:
     data, judged = leaves(folder), with_lesion_masks(leaves(folder), folder)
-    report_flags(report_findings("with clicks", seeds(data), judged), data, folder)
+    report_flags_and_controls(report_findings("with clicks", seeds(data), judged), data, folder)
     report_findings("without marks", seeds(leaves(folder, clicks=None)), judged)
 
 

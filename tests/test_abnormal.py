@@ -13,6 +13,8 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from transformers import Dinov2Config, Dinov2Model
 
 import concept_xai as cx
+from concept_xai.auditing.eval_set import make_eval_set
+from concept_xai.auditing.predictions import collect_predictions
 from concept_xai.backbones.encoder import Encoder
 from concept_xai.backbones.sources import load_backbone
 from concept_xai.clicking.session import ClickSession
@@ -268,6 +270,10 @@ def test_dinov2_is_read_at_its_middle_blocks_in_each_photos_own_shape(unmarked, 
             wanted = torch.cat([network.layernorm(states[block])[:, 1:] for block in (7, 9)], dim=2)
             assert patches.shape[1:3] == (pixels.shape[2] // 14, pixels.shape[3] // 14)
             torch.testing.assert_close(patches.flatten(1, 2), wanted)
-    model = cx.fit(unmarked, backbone=tmp_path / "dinov2", epochs=1)
+    few = replace(unmarked, samples=tuple(s for s in unmarked.samples if s.path.stem[-1] == "0"))
+    settings = {"backbone": tmp_path / "dinov2", "epochs": 1, "image_size": 56}
+    model, black_box = (cx.fit(few, name, **settings) for name in ("focused", "black-box"))
+    embeddings = [collect_predictions(m, make_eval_set(m, few)).embedding for m in (model, black_box)]
+    torch.testing.assert_close(*embeddings)  # the audit's control reads the whole network
     model.save(tmp_path / "run")
     torch.testing.assert_close(cx.load(tmp_path / "run").explain(photos).logits, model.explain(photos).logits)

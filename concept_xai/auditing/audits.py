@@ -187,7 +187,7 @@ def audit(
     columns = [by] if isinstance(by, str) else by or ()
     divisions = {column: split_by_column(eval_set.photos, column) for column in columns}
 
-    predictions = collect_predictions(model, eval_set, seed)
+    predictions = collect_predictions(model, eval_set, seed, has_controls=training_sample > 0)
     context = AuditContext(model, eval_set, predictions, judge, pairs, **numbers)
     judgement = context.shared(run_judge) if judge else None  # first, in case its server fails
     measured = Measurements(context)

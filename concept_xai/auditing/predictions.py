@@ -7,14 +7,16 @@ __all__ = ['has_hook', 'Predictions', 'seeded_sample', 'check_memory', 'collect_
            'collect_training']
 
 # %% ../../nbs/auditing/04_predictions.ipynb #56e2946a
+import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from .eval_set import EvalSet, explain_checked
+from ..backbones.backbone import dinov2_depth
 from ..backbones.photo_cache import open_sample
 from ..core.bottleneck import PrototypeModel
 from concept_xai.core.explanation import (
@@ -48,7 +50,7 @@ def _call_hook(model: object, hook: str, photos: Sequence[Photo]) -> Tensor:
 
 
 def _read(
-    model: Explainer, samples: Sequence[Sample], size: int, task: str
+    model: Explainer, samples: Sequence[Sample], size: int, task: str, has_controls: bool = True
 ) -> Iterator[tuple[Explanation, Tensor, Tensor]]:
     "Each batch's explanation, embedding (batch, width) and prototypes' maps. A missing hook gives (batch, 0)."
     if not isinstance(model, Model) or overrides_explain(model):
@@ -57,13 +59,20 @@ def _read(
             explanation = explain_checked(model, photos)
             yield explanation, _call_hook(model, "embed", photos), _call_hook(model, "prototype_similarity", photos)
         return
-    for explanation, features in explain_batches(model, model.photo_encoder.stream_samples(samples, size)):
+    encoder, last_block = model.photo_encoder, None
+    if has_controls and 0 < max(encoder.view.blocks, default=0) < dinov2_depth(model.backbone.network):
+        # The model stops early, and a black box that did so would be too easy to beat.
+        whole = copy.copy(model.backbone)
+        whole.view = replace(encoder.view, blocks=())
+        last_block = replace(encoder, backbone=whole).stream_samples(samples, size)
+    for explanation, features in explain_batches(model, encoder.stream_samples(samples, size)):
         with eval_mode(model):
             if isinstance(model, PrototypeModel):
                 similarity = model.prototype_maps(features).cpu()
             else:
                 similarity = _call_hook(model, "prototype_similarity", explanation.photos)
-        yield explanation, features.token.cpu(), similarity
+            token = next(last_block).features.token if last_block else features.token
+        yield explanation, token.cpu(), similarity
 
 # %% ../../nbs/auditing/04_predictions.ipynb #41750495
 def _head_inputs(explanation: Explanation) -> Tensor:
@@ -186,7 +195,7 @@ def check_memory(eval_set: EvalSet, training_sample: int) -> None:
         ) from None
 
 
-def collect_predictions(model: Explainer, eval_set: EvalSet, seed: int = 0) -> Predictions:
+def collect_predictions(model: Explainer, eval_set: EvalSet, seed: int = 0, has_controls: bool = True) -> Predictions:
     example, size = eval_set.example, eval_set.batch_size
     most = _MAX_MAP_VALUES // max(example.attention.numel(), 1)
     held = seeded_sample(eval_set.has_marks & example.has_map.any(), most, seed)
@@ -194,7 +203,7 @@ def collect_predictions(model: Explainer, eval_set: EvalSet, seed: int = 0) -> P
     boxes = list[dict[str, Tensor]]()
 
     def pieces() -> Iterator[dict[str, Tensor]]:
-        outputs = _read(model, eval_set.photos, size, "Auditing")
+        outputs = _read(model, eval_set.photos, size, "Auditing", has_controls)
         for output, classes, kept in zip(outputs, eval_set.classes.split(size), held.split(size), strict=True):
             explanation, embedding, similarity = output
             yield _summary(explanation) | _removals(explanation, classes, rng) | {"embedding": embedding}

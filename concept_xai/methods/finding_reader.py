@@ -166,8 +166,11 @@ class FindingReader(Reader):
         self, model: AnyAttentionModel, batch: Batch, row: int, patches: Tensor, labels: Tensor
     ) -> list[Tensor]:
         "One photo's logits (folds, concepts), its marks' loss (folds,) and its areas (concepts,)."
-        photo, logits = batch.samples[row], self.patch_logits(patches.flatten(0, 1))
-        top, loss, guide = top_mean(logits[None])[0], logits.new_zeros(_FOLDS), None
+        photo, flat = batch.samples[row], patches.flatten(0, 1)
+        with torch.set_grad_enabled(bool(photo.marks)):  # otherwise only the highest patches need a gradient
+            logits = self.patch_logits(flat)
+        highest = logits.topk(min(TOP_PATCHES, len(flat)), dim=0).indices.unique()
+        top, loss, guide = top_mean(self.patch_logits(flat[highest])[None])[0], logits.new_zeros(_FOLDS), None
         if photo.marks:
             if photo.name not in self._targets:
                 frame, cells = model.backbone.view.frame(photo.size), (len(patches), patches.shape[1])
@@ -180,7 +183,7 @@ class FindingReader(Reader):
                     oddness = self.oddness.forward(patches.detach()).flatten()
                     self._oddest[photo.name] = oddness.topk(min(TOP_PATCHES, len(oddness))).indices
                 guide = self._oddest[photo.name]
-            top = logits[guide].mean(dim=0).where(labels == 1, top)
+            top = self.patch_logits(flat[guide]).mean(dim=0).where(labels == 1, top)
         return [top, loss, self._pooled(logits.mean(dim=1)[None])[1][0]]
 
     def terms(self, model: AnyAttentionModel, batch: Batch, labels: Tensor) -> ReaderTerms:

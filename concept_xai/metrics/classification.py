@@ -11,8 +11,6 @@ import warnings
 
 import torch
 import torch.nn.functional as F
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from .bootstrap import default_weights, ratio
@@ -83,6 +81,9 @@ def log_loss(logits: Tensor, classes: Tensor, *, weights: Tensor | None = None) 
 # %% ../../nbs/metrics/02_classification.ipynb #cabd58f2
 def kmeans_clusters(embeddings: Tensor, count: int, seed: int = 0) -> Tensor:
     "The cluster of each of `embeddings` (photos, width), (photos,): the best of ten runs of k-means."
+    from sklearn.cluster import KMeans  # it is slow to import
+    from sklearn.exceptions import ConvergenceWarning
+
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct points than clusters
         return torch.from_numpy(KMeans(count, n_init=10, random_state=seed).fit_predict(embeddings.numpy())).long()
 

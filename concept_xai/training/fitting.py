@@ -72,6 +72,8 @@ def train_once(
 def _record_typical_scores(model: Model[Any], plan: FitPlan, source: FeatureSource) -> None:
     "Note the typical scores of the finished model, and say how much of a decision has no place."
     photos, values, shares = evenly_spaced(plan.training, 4096), [], []
+    if model.held_out:  # a few findings, which are slow to read
+        photos = spread_over_classes(plan.training, 16 * len(model.classes))
     for explanation, _ in explain_batches(model, model.photo_encoder.stream_samples(photos, source=source)):
         if not explanation.logits.isfinite().all():
             raise InputError("Training ended with logits that are not numbers. Lower the learning rate.")

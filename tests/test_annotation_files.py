@@ -363,7 +363,7 @@ REFUSED = {
     "is not valid XML": "<annotations><image>",
     "DOCTYPE": '<!DOCTYPE a [<!ENTITY part "lesion">]>' + cvat('<points label="&part;" points="5,5"/>'),
     "not CVAT's or Pascal VOC's": "<dataset><images/></dataset>",
-    "object 1 of export.json: 'bndbox' is missing": "<annotation><object/></annotation>",
+    "object 1 of export: 'bndbox' is missing": "<annotation><object/></annotation>",
     "Create ML's format": [{"image": "2.jpg", "annotations": [{"label": "lesion", "coordinates": {"x": 1, "y": 2}}]}],
     "format for video": '<annotations><track id="0" label="lesion"/></annotations>',
     "shape 1 of image 'rust/2.jpg': 'ybr' is missing": cvat('<box label="lesion" xtl="1" ytl="2" xbr="3"/>'),

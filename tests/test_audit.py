@@ -22,7 +22,7 @@ from concept_xai.datasets.synthetic_dataset import make_species
 from concept_xai.training.evaluation import evaluate
 
 pytestmark = pytest.mark.usefixtures("brief_audits")
-OPTIONAL = ("Attributes", "Findings", "Model-labelled")
+OPTIONAL = ("Normal or abnormal", "Attributes", "Findings", "Model-labelled")
 USUAL_METRICS = {name for section in SECTIONS if section.title not in OPTIONAL for name in section.metrics}
 
 QUICK = {"sample": 0, "training_sample": 0}

@@ -102,6 +102,8 @@ def test_records_follow_the_contract(model, photos):
             "bias",
             "residual",
             "unfamiliar",
+            "abnormal",
+            "review",
             "concepts",
         ]
         assert all(

@@ -129,6 +129,8 @@ REFUSED = {
     r"no marks in a format that is read. Its kinds of file are: \.tfrecord": {"train.tfrecord": "x"},
     "its format is not read": {"via.json": '{"_via_settings": {}}'},
     "is not 200 x 100": {"rust/3.png": png(size=(100, 100))},
+    "several of YOLO's classes, but no names": {"rust/3.txt": LINE, "phoma/3.txt": "0" + LINE[1:]},
+    "name each folder after a part": {"leaf/rust/3.png": png(), "lesion/rust/3.png": png()},
     "not in the data": {"rust/4.png": png()},
 }
 

@@ -183,12 +183,17 @@ def _mask_rows(export: ExportFile, names: _ExportedNames, parts: PartIndex, miss
         endings = join_names(sorted({PurePosixPath(name).suffix or "no ending" for name in members})) or "none"
         fix = "If those pictures are masks, unpack it" if masks else f"Give {FORMATS}"
         raise InputError(f"{path} has no marks in a format that is read. Its kinds of file are: {endings}. {fix}.")
+    seen: dict[str, tuple[PurePosixPath, bool]] = {}  # for each photo, a mask and whether its folder names a part
     for name in masks:
         file = PurePosixPath(path.absolute().name, name)
         stems = (str(file.parent / stem) for stem in (file.stem, without_mask_word(file.stem)))
         if sample := names.find(path, MarkedPhoto(name, tuple(stems), None, [])):
             named = (folder for folder in reversed(file.parts[:-1]) if parts.find(folder))
             own = next((folder for folder in named if normalise_name(folder) not in _folders(sample)), None)
+            other, is_named = seen.setdefault(sample.name, (file, bool(own)))
+            if other.parent != file.parent and not (own and is_named):
+                fix = "Give only the folder of masks, or name each folder after a part"
+                raise export.error(name, f"{other} is named after {sample.name} too. {fix}.")
             cells = {"image": sample.name, "part": own or _label_for(export, name, sample, parts)}
             yield _ShapeRow(path, 0, cells | {"mask": (path / name).absolute().as_posix()}, name)
         else:

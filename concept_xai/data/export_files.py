@@ -11,8 +11,11 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from .annotation_formats import coco_photos, cvat_photos, label_studio_photos, parse_xml
+from .images import is_hidden
 from concept_xai.data.label_files import (
     is_yolo_legend,
     labelme_photo,
@@ -21,9 +24,6 @@ from concept_xai.data.label_files import (
     yolo_names,
     yolo_photo,
 )
-
-from .annotation_formats import coco_photos, cvat_photos, label_studio_photos, parse_xml
-from .images import is_hidden
 from .shapes import ExportFile, MarkedPhoto
 from .tables import MAX_TABLE_BYTES, parse_json
 from ..utils.messages import InputError, first_line
@@ -142,7 +142,7 @@ def _photos_in_file(
 
 def marked_photos(export: ExportFile, is_photo_name: Callable[[str], bool]) -> Iterator[tuple[ExportFile, MarkedPhoto]]:
     "Each photo that the export speaks of, with the file that takes the messages about it."
-    path, legend = export.path, None
+    path, legend, numbers = export.path, None, set[str]()
     if not (path.is_dir() or is_archive(path)):
         with opening(path):
             content = path.read_bytes()
@@ -155,4 +155,10 @@ def marked_photos(export: ExportFile, is_photo_name: Callable[[str], bool]) -> I
             own.log_remarks()
         elif looks_like_yolo(content) or is_photo_name(name[:-4]):
             legend = _yolo_legend(export) if legend is None else legend
-            yield export, yolo_photo(export, name, content, legend)
+            photo = yolo_photo(export, name, content, legend)
+            numbers |= set() if legend else {shape.label for shape in photo.shapes}
+            if len(numbers) > 1:
+                raise InputError(
+                    f"{path} has several of YOLO's classes, but no names. Add its data.yaml or classes.txt."
+                )
+            yield export, photo if legend else replace(photo, shapes=[replace(s, label="") for s in photo.shapes])

@@ -61,12 +61,12 @@ def _yolo_shape(place: str, words: list[str], names: dict[int, str]) -> Shape:
     if points.min() < -0.1 or points.max() > 1.1:
         raise ValueError("YOLO's coordinates are shares of the photo, from 0 to 1, and these are not")
     if len(points) > 2:
-        return Shape(place, names.get(number, ""), "polygon", 100 * points)
-    return Shape(place, names.get(number, ""), "box", 100 * (points[0] + [[-0.5], [0.5]] * points[1]))
+        return Shape(place, names.get(number, str(number)), "polygon", 100 * points)
+    return Shape(place, names.get(number, str(number)), "box", 100 * (points[0] + [[-0.5], [0.5]] * points[1]))
 
 
 def yolo_photo(export: ExportFile, name: str, content: bytes, names: dict[int, str]) -> MarkedPhoto:
-    "Without `names`, its shapes have no labels."
+    "Without `names`, its shapes are labelled with their numbers."
     photo = MarkedPhoto(name, (posixpath.splitext(name)[0], name), None, [], in_percent=True)
     with export.reading(name):
         lines = _lines(content)

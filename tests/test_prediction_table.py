@@ -106,7 +106,7 @@ def test_names_stay_text_and_columns_distinct(opened, focused, command):
     assert command("explain", "run", "=café, x.jpg", "--csv", "out.csv")[0] == 0
     (row,) = rows_of()
     assert row["image"] == "'=café, x.jpg" and row["prediction"][:2] == row["runner_up"][:2] == "'@"
-    assert list(row)[9:12] == ["'=1+1", "probability (2)", 'a, "b"\nc']
+    assert list(row)[11:14] == ["'=1+1", "probability (2)", 'a, "b"\nc']
 
 
 @pytest.mark.parametrize(("cut", "again"), [(0, 20), (5, 21), (10**6, 36)])
@@ -129,10 +129,10 @@ def test_rows_of_photos_that_changed_meanwhile_are_not_kept(stopped, command):
 def test_a_second_command_cannot_write_a_table_that_is_being_written(opened, command, monkeypatch):
     rivals, finish = [], PredictionTable.finish
 
-    def finish_after_a_rival(table):
+    def finish_after_a_rival(table, sort):
         monkeypatch.setattr(PredictionTable, "finish", finish)
         rivals.append(command(*EXPLAIN))
-        finish(table)
+        finish(table, sort)
 
     monkeypatch.setattr(PredictionTable, "finish", finish_after_a_rival)
     assert command(*EXPLAIN)[0] == 0 and len(rows_of()) == 36

@@ -9,9 +9,9 @@ __all__ = ['SECTIONS', 'CHECKS', 'METRICS', 'CONTROL_MEANINGS', 'Measurements']
 import math
 from collections.abc import Sequence
 
-from .abnormal_checks import ABNORMAL_CHECKS
 from torch import Tensor
 
+from .abnormal_checks import ABNORMAL_CHECKS
 from .checks import AuditContext
 from .class_checks import CLASS_CHECKS
 from .concept_checks import ATTRIBUTE_CHECKS, CONCEPT_CHECKS

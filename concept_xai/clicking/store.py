@@ -15,10 +15,10 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from ..data.export_files import is_export
 from pydantic import BaseModel
 
 from ..data.dataset import Dataset, Mark
+from ..data.export_files import is_export
 from ..data.images import is_photo
 from ..data.supervision import PhotoIndex, click_mark, part_spellings
 from ..data.table_checks import visible_rows

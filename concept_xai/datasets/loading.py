@@ -10,11 +10,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..data.export_files import check_export_size, is_export
-
 from ..data.annotation_files import read_export
 from ..data.dataset import Concept, Dataset, Sample
 from ..data.duplicates import leave_out_seen, with_clusters
+from ..data.export_files import check_export_size, is_export
 from ..data.images import inspect_photos
 from ..data.labels import with_labels
 from ..data.layouts import read_folder, read_list

@@ -123,6 +123,12 @@ def test_recall_moves_the_threshold_and_not_the_score(mislabelled, tmp_path):
     assert "train/" not in (tmp_path / "run/config.json").read_text()
 
 
+def test_a_low_recall_misses_no_photo_that_could_be_caught_without_an_alarm(unmarked):
+    held_out = fit(unmarked, recall=0.3).held_out
+    alarms, abnormal = held_out.logits.argmax(dim=1) != held_out.normal, held_out.truth != held_out.normal
+    assert alarms[abnormal].float().mean() > 0.6 and not alarms[~abnormal].any()
+
+
 def test_wrong_labels_are_listed(mislabelled, unmarked, capsys):
     suspects = dict(fit(mislabelled, epochs=30).held_out.suspects())
     wrong = {

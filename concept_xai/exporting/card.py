@@ -106,8 +106,9 @@ def _concepts(model: Model[Any]) -> str:
 # %% ../../nbs/exporting/03_card.ipynb #72c8ef93
 def _teacher(model: Model[Any]) -> str:
     names_model, clip_model = _source(model.options.names_model), _source(model.options.clip_model)
+    untaught = " Findings were learnt from the classes, and from any marks." if model.backbone.view.blocks else ""
     return {
-        "": "None was used to say where the concepts are.",
+        "": f"None was used to say where the concepts are.{untaught}",
         "annotations": "`annotations`. The marks of each training photo said where its parts are.",
         "clicks": "`clicks`. A probe was fitted to the marks on some training photos, and found the parts in all.",
         "names": f"`names`. The model {names_model} found the parts from their names, except for any that were marked. "

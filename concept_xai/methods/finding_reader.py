@@ -249,6 +249,8 @@ class FindingReader(Reader):
         if is_fair:
             slope, centre = platt_scaling(highest, abnormal)
             threshold = threshold_for_recall(highest[abnormal], recall) if recall else centre
+            passed = highest[~abnormal & (highest <= threshold)].tolist()
+            threshold = min(threshold, max([centre, *(score + 1e-3 for score in passed)]))  # no miss without a gain
             self.slope.fill_(slope)
             self.threshold.fill_(threshold)
             model.provenance.threshold = torch.tensor(slope * (threshold - centre)).clamp(-12, 12).sigmoid().item()

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ..backbones.backbone import Backbone, Features
 from ..backbones.normalisation import Standardise
-from ..core.abnormality import HeldOut, platt_scaling, threshold_for_recall
+from ..core.abnormality import HeldOut, fewest_errors, platt_scaling, threshold_for_recall
 from ..core.batches import Batch, TrainingData
 from ..core.layers import ConceptMaps, concept_loss
 from ..core.options import option
@@ -87,6 +87,7 @@ class FindingReader(Reader):
     oddness_weight: Tensor  # ()
     slope: Tensor  # (): this and the next make a logit of a photo's score
     threshold: Tensor
+    further: Tensor  # (): how much more a finding needs that is not the photo's highest
 
     def __init__(self, backbone: Backbone, classes: Sequence[str], concepts: Sequence[Concept]) -> None:
         super().__init__(torch.tensor([bool(concept.finding) for concept in concepts]))
@@ -96,7 +97,7 @@ class FindingReader(Reader):
         self.weight = nn.Parameter(torch.zeros(_FOLDS, len(concepts), depth))
         self.bias = nn.Parameter(torch.zeros(_FOLDS, len(concepts)))
         self.register_buffer("table", table, persistent=False)
-        for name, value in {"sunk": 0.0, "oddness_weight": 0.0, "slope": 1.0, "threshold": 0.0}.items():
+        for name, value in {"sunk": 0.0, "oddness_weight": 0.0, "slope": 1.0, "threshold": 0.0, "further": 0.0}.items():
             self.register_buffer(name, torch.tensor(value))
         self.most_in_a_class = 1 if table is None else int(table.sum(dim=1).max())
         self.scores_area = table is None or len(table.unique(dim=0)) < len(table)
@@ -110,7 +111,7 @@ class FindingReader(Reader):
 
     def _scores(self, top: Tensor, area: Tensor) -> Tensor:
         "What the head reads, from the mean of the `top` patches and the `area` in patches, all (photos, concepts)."
-        scores = self.slope * (top - self.threshold)
+        scores = self.slope * (top - self.threshold - self.further * (top < top.amax(dim=1, keepdim=True)))
         if self.scores_area:
             scores = scores.clamp_max(1) + 2 * (scores > 0) * area.log1p()
         return decisive_scores(scores, self.most_in_a_class)
@@ -254,6 +255,10 @@ class FindingReader(Reader):
             self.slope.fill_(slope)
             self.threshold.fill_(threshold)
             model.provenance.threshold = torch.tensor(slope * (threshold - centre)).clamp(-12, 12).sigmoid().item()
+        truth = train_data.dataset.truth(photos)
+        if is_fair and ((truth == 1).sum(dim=1) > 1).any():
+            lower = (top.cpu() < highest[:, None]) & ~truth.isnan()
+            self.further.fill_(max(fewest_errors(top.cpu()[lower], truth[lower] == 1) - self.threshold.item(), 0))
         if recall > (most := int(abnormal.sum()) / (int(abnormal.sum()) + 1)):
             log.warning(
                 f"With {int(abnormal.sum())} abnormal photos, no threshold can promise a recall above {most:.3f}."

@@ -48,7 +48,7 @@ class Features(NamedTuple):
     grid: Tensor  # (batch, rows, columns, width)
     token: Tensor  # (batch, width), for the whole image
     colours: Tensor | None = None  # (batch, positions, bins): each position's colour histogram
-    patches: Sequence[Tensor] = ()  # of the view's `blocks`: runs of photos, each (photos, rows, columns, depth)
+    patches: Sequence[Tensor] = ()  # of the view's `blocks`: batches of like shape, each (photos, rows, columns, depth)
 
     @classmethod
     def joined(cls, batches: Sequence["Features"]) -> "Features":
@@ -242,7 +242,7 @@ class Backbone(nn.Module):
 
     def _read_tiles(self, normalised: Tensor) -> Features:
         tiles = _cut_into_tiles(normalised, self.view.tile)
-        pieces = [tiles] if torch.compiler.is_exporting() else tiles.split(8)  # a graph cannot count them
+        pieces = [tiles] if torch.compiler.is_compiling() else tiles.split(8)  # a traced graph cannot loop
         grid, token, _, patches = Features.joined([self._read_whole(piece) for piece in pieces])
         down, across = (side // self.view.tile for side in normalised.shape[2:])
         return Features(

@@ -187,8 +187,9 @@ def click_encoder(
 def _predict_findings(
     data: Dataset, clicked: Sequence[Sample], unclicked: Sequence[Sample], encoder: Encoder
 ) -> list[PartPrediction]:
-    "From the model itself. It is sure of a photo as far as it tells that from a normal one, without having seen it."
-    normal = evenly_spaced([photo for photo in data.split("train") if photo.class_name == _normal_name(data)], 100)
+    "From the model itself. Its confidence in a photo grows with the held-out score's distance from the threshold."
+    normal_name = _normal_name(data)
+    normal = evenly_spaced([photo for photo in data.split("train") if photo.class_name == normal_name], 100)
     plan = plan_fit(replace(data, samples=(*clicked, *unclicked, *normal)), "focused")
     with seeded(0), quiet():
         model, _ = train_once(plan, Networks(encoder, plan.teacher(encoder), None))

@@ -250,7 +250,7 @@ class PartIndex:
         for concept in concepts:
             for owner in concept.classes or ():
                 self._of_class[_spaced(owner)].append(concept.name)
-        self._first = concepts[0].name if len(concepts) == 1 else None
+        self._only_concept = concepts[0].name if len(concepts) == 1 else None
         self._only_part = concepts[0].part if len({concept.part for concept in concepts}) == 1 else None
         self.find = cache(self._find)
 
@@ -261,7 +261,7 @@ class PartIndex:
 
     def label_for(self, sample: Sample) -> str | None:
         "What a mark without a label on this photo must mean, if there is no choice."
-        return self._only_part or self._first or self.concept_of_class(sample.class_name)
+        return self._only_part or self._only_concept or self.concept_of_class(sample.class_name)
 
     def _find(self, label: str) -> str | None:
         without_side = re.sub(r"^(left|right|l|r) | (left|right|l|r)$", "", _spaced(label))

@@ -30,6 +30,7 @@ class Oddness(nn.Module):
         standard, identity = self.standardise.fit([patches])(patches), torch.eye(patches.shape[1])
         root = torch.linalg.cholesky((standard.T @ standard).cpu() / len(patches) + 0.1 * identity)
         self.whitening = torch.linalg.solve_triangular(root, identity, upper=False).T.contiguous().to(patches)
+        # `forward` subtracts any earlier level, so this sum is the new one.
         self.usual += self.forward(patches[:: len(patches) // 4000 + 1]).quantile(0.995)
         return self
 

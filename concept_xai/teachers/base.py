@@ -79,10 +79,6 @@ class Teacher:
         "Whether the teacher sees each concept in the photo, (batch, concepts), boolean."
         return self.image_scores(samples) > 0.5
 
-    def coverage(self, samples: Sequence[Sample]) -> Tensor:
-        "How likely each position is to show each concept's part, like `scores`. It needs `reads_marks`."
-        raise NotImplementedError
-
 
 class MarksOnly(Teacher):
     "Stands for no teacher too, where the method reads the marks by itself."
@@ -140,7 +136,7 @@ class PartTeacher(Teacher):
         raise NotImplementedError
 
     def scores(self, samples: Sequence[Sample]) -> Tensor:
-        shown = self.coverage(samples) * self._presence(samples)[:, None]
+        shown = self._by_concept(self.part_maps(samples)) * self._presence(samples)[:, None]
         return shown + 0.05 * batch_rand_like(shown)
 
     def places(self, samples: Sequence[Sample]) -> Tensor:
@@ -150,9 +146,6 @@ class PartTeacher(Teacher):
     def image_scores(self, samples: Sequence[Sample]) -> Tensor:
         hidden = self._by_concept((self.part_maps(samples).amax(dim=1) == 0).float())
         return (1 - hidden) * self._presence(samples)
-
-    def coverage(self, samples: Sequence[Sample]) -> Tensor:
-        return self._by_concept(self.part_maps(samples))
 
     def part_maps(self, samples: Sequence[Sample]) -> Tensor:
         "(batch, positions, parts)"

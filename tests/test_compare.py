@@ -234,6 +234,33 @@ def test_a_class_from_a_notebook_is_known_by_its_code():
     assert digest(uses) == digest("\n\n" + uses) and len(set(map(digest, variants))) == 4
 
 
+@pytest.mark.parametrize(
+    ("reads", "setting"),
+    [
+        ("WEIGHTS[0]", "WEIGHTS = [{}, 5]"),
+        ("WEIGHTS['a'][1]", "WEIGHTS = {{'a': (0, {})}}"),
+        ("WEIGHTS.item()", "import torch; WEIGHTS = torch.tensor({})"),
+        ("WEIGHTS[0]", "import numpy; WEIGHTS = numpy.full(3, {})"),
+        ("sum(SCALE for _ in 'ab')", "SCALE = {}"),
+        ("self.sizes[0]", "Mine.sizes = ({},)"),
+        ("scaled()", "SCALE = {}\ndef scaled(by=SCALE): return by"),
+        ("scaled()", "def make(n): return lambda: n\nscaled = make({})"),
+        ("settings.scale", "class Settings: pass\nsettings = Settings(); settings.scale = {}"),
+        ("settings.scale", "import argparse; settings = argparse.Namespace(scale={})"),
+        ("settings.SCALE", "import types; settings = types.ModuleType('settings'); settings.SCALE = {}"),
+        ("activation(1)", "import math; activation = [0, math.sin, math.cos][{}]"),
+    ],
+)
+def test_a_value_that_a_method_reads_counts_as_its_code(reads, setting):
+    def digest(value):
+        cell = MINE.replace("from __future__ import annotations", "")
+        cell += f"\n    def lr_scale(self, name): return {reads}\n{setting.format(value)}"
+        exec(compile(cell, CachingCompiler().cache(cell), "exec"), scope := {"__name__": "__main__"})
+        return code_digest(scope["Mine"])
+
+    assert digest(1) == digest(1) != digest(2)
+
+
 def test_a_class_without_source_is_never_taken_for_another(small, fits):
     exec(MINE.replace("from __future__ import annotations", ""), scope := {"__name__": "__main__"})
     for _ in range(2):

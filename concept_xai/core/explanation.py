@@ -145,7 +145,7 @@ def settable_values(explanation: "Explanation") -> Tensor | None:
 
 
 def removed_scores(explanation: "Explanation") -> Tensor:
-    "The highest score that each concept has once it is removed, (concepts,), or NaN where it simply has none."
+    "The ceiling on each concept's score once it is removed, (concepts,). NaN means that removal sets it to zero."
     typical, count = settable_values(explanation), len(explanation.concepts)
     if typical is None or explanation.evidence is not None:
         return torch.full((count,), torch.nan)
@@ -172,8 +172,8 @@ def _answers(read: "Explanation", changes: Mapping[int, Change]) -> dict[int, tu
 
 def _intervene(old: "Explanation", changes: Mapping[str, Change]) -> "Explanation":
     read = old.uncorrected or old
-    both = (check_changes(each, old.concepts) for each in (old.changes, changes))
-    merged = merge_changes(next(both), next(both), old.attribute_values.values())
+    earlier, later = check_changes(old.changes, old.concepts), check_changes(changes, old.concepts)
+    merged = merge_changes(earlier, later, old.attribute_values.values())
     answers, typical = _answers(read, merged), settable_values(read)
     scores, presence = values = torch.stack([read.scores, read.presence])
     removed = [k for k, change in merged.items() if change is None]

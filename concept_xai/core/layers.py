@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..backbones.normalisation import Standardise
-from ..utils.shapes import at_least_single, check_shapes
+from ..utils.shapes import at_least_float32, check_shapes
 from ..utils.sharding import batch_mean
 
 # %% ../../nbs/core/01_layers.ipynb #506dcb70
@@ -47,7 +47,7 @@ class ConceptLayer(nn.Linear):
 def concept_loss(scores: Tensor, truth: Tensor, positive_weight: Tensor | None = None) -> Tensor:
     "For scores and truth (batch, ..., concepts), with NaN for unknown. `positive_weight` is (concepts,)."
     check_shapes("... concepts", scores=scores, truth=truth)
-    scores = at_least_single(scores)
+    scores = at_least_float32(scores)
     known, truth = ~truth.isnan(), truth.to(scores)
     losses = F.binary_cross_entropy_with_logits(
         scores, truth.nan_to_num(), reduction="none", pos_weight=positive_weight

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from ..backbones.normalisation import Standardise
 from ..core.layers import ConceptMaps
-from ..utils.shapes import at_least_single, check_shapes
+from ..utils.shapes import at_least_float32, check_shapes
 from ..utils.sharding import batch_mean, batch_rand_like, batch_roll
 
 # %% ../../nbs/methods/03_attention.ipynb #3c2ff84b
@@ -133,7 +133,7 @@ class FocusedAttention(nn.Module):
 def place_loss(log_attention: Tensor, places: Tensor) -> Tensor:
     "`places` sums to 1 over positions where the teacher knows, and to 0 where it does not."
     check_shapes("batch positions parts", log_attention=log_attention, places=places)
-    places = at_least_single(places)
+    places = at_least_float32(places)
     return batch_mean(-(places * log_attention.where(places > 0, 0)).sum(), places.sum())
 
 # %% ../../nbs/methods/03_attention.ipynb #9f09fff3
@@ -151,8 +151,8 @@ def mask_around(places: Tensor, rows: int | None = None) -> Tensor:
 def visibility_loss(real: Tensor, shown: Tensor, covered: Tensor, hidden: Tensor) -> Tensor:
     "The `real` visibilities count where a part is `shown`, the `covered` ones where `hidden`. All (batch, parts)."
     check_shapes("batch parts", real=real, shown=shown, covered=covered, hidden=hidden)
-    missed = F.softplus(-at_least_single(real)) * shown
-    false_alarms = F.softplus(at_least_single(covered)) * hidden
+    missed = F.softplus(-at_least_float32(real)) * shown
+    false_alarms = F.softplus(at_least_float32(covered)) * hidden
     return batch_mean(missed.sum(), shown.sum()) + batch_mean(false_alarms.sum(), hidden.sum())
 
 # %% ../../nbs/methods/03_attention.ipynb #07fb07f4
@@ -190,6 +190,6 @@ def absent_levels(logits: Tensor, slope: float) -> Tensor:
 
 # %% ../../nbs/methods/03_attention.ipynb #d63597a9
 def mix_up(logits: Tensor, classes: Tensor, steps: int = 1) -> tuple[Tensor, Tensor]:
-    "`logits` (batch, concepts) and one-hot `classes` (batch, classes), with up to half of those `steps` before."
+    "Blend up to half of the row `steps` earlier into `logits` (batch, concepts) and `classes` (batch, classes)."
     share = batch_rand_like(logits[:, :1]) / 2
     return logits.lerp(batch_roll(logits, steps), share), classes.lerp(batch_roll(classes, steps), share)

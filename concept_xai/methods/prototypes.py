@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..utils.shapes import at_least_single, check_shapes
+from ..utils.shapes import at_least_float32, check_shapes
 
 # %% ../../nbs/methods/01_prototypes.ipynb #9b9e0c71
 class Prototypes(nn.Module):
@@ -49,7 +49,7 @@ def locality_loss(
     `reverse` swaps the two distributions, and `only_kept` leaves out the concepts that no position kept.
     """
     check_shapes("batch positions concepts", influence=influence, similarity=similarity, kept=kept)
-    influence, similarity, kept = at_least_single(influence), at_least_single(similarity), kept.bool()
+    influence, similarity, kept = at_least_float32(influence), at_least_float32(similarity), kept.bool()
     if kept.is_cpu and min(kept.shape[1:]) > 2 and len(kept.sum(dim=1).unique()) == 1 < len(kept.sum(dim=2).unique()):
         raise ValueError(
             "Every position keeps equally many concepts, so these axes are swapped. Put the concepts last."

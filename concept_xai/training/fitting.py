@@ -75,8 +75,8 @@ def train_once(
         confidence=dict(networks.teacher.confidence),
         precision="bf16" if networks.encoder.inference.bfloat16 and not validates_exactly else "fp32",
     )
-    noted = [partial(_call_back, callback, refit) for callback in callbacks]
-    model.provenance.history = train(model, train_data, stop, noted)
+    told_of_refit = [partial(_call_back, callback, refit) for callback in callbacks]
+    model.provenance.history = train(model, train_data, stop, told_of_refit)
     return model, train_data
 
 

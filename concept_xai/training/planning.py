@@ -203,7 +203,7 @@ def plan_fit(
 
     no_teacher = MarksOnly if requirements.marks else Teacher
     teacher_class = choice.teacher if requirements.teacher else no_teacher
-    training = everyone = _teaching_photos(data, teacher_class)
+    training = with_validation = _teaching_photos(data, teacher_class)
     teacher_class.check(data, training)
     validation = [replace(sample, marks=(), annotations=()) for sample in data.split("val")]
     refit = False
@@ -212,7 +212,7 @@ def plan_fit(
         draw = hold_out_every_class if settled.refit else hold_out  # without a refit, their marks would never teach
         training, validation = draw(training, settled.validation, f"validation {seed}", spare)
         refit = settled.refit and bool(validation)
-    photos = everyone if refit else training  # in their own order, so that a refit does not depend on what was held out
+    photos = with_validation if refit else training  # in their own order, whichever were held out
     has_maps = requirements.teacher or any(photo.marks for photo in photos)
 
     whole = is_whole(view, is_papers)

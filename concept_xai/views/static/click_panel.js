@@ -173,7 +173,7 @@ export function clickPanel(root, send, {eager = false, finish, keys = root, wait
     if (!done) fill(check);
     const finished = done && !before?.done;
     if (finished) reveal(end);
-    else if (before && !(asksFinding(state) && name === before.name)) reveal(stage, tools, status);  // never under a hand at work
+    else if (before && !(asksFinding(state) && name === before.name)) reveal(stage, tools, status);  // the page must not scroll while findings are being marked
     warn(state.notice);
     if (finished && eager && state.spare && state.teaches && !state.findings.length) guess();
   }

@@ -38,18 +38,18 @@ function decisiveChanges(prediction, cls) {
   const followers = k => prediction.siblings(k).filter(other => settled.has(other) && !prediction.changes.has(other));
   const gain = concept => sum([concept, ...followers(concept)].map(k => moved(k, cls) - moved(k, prediction.best)));
   const causes = ranked([...prediction.changes.keys()].filter(k => gain(k) > 0), gain);
-  const deed = value => value === null ? "switched off " : isTentative(value) ? `said “${value}” to ` : `said ${isYes(value) ? "yes" : "no"} to `;
-  const deeds = [...Map.groupBy(causes.slice(0, 3), k => deed(prediction.changes.get(k)))]
+  const verb = value => value === null ? "switched off " : isTentative(value) ? `said “${value}” to ` : `said ${isYes(value) ? "yes" : "no"} to `;
+  const actions = [...Map.groupBy(causes.slice(0, 3), k => verb(prediction.changes.get(k)))]
     .map(([words, some]) => [words, listed(boldNames(prediction, some), "and")]);
-  return causes.length > 3 ? [...deeds, "made other changes"] : deeds;
+  return causes.length > 3 ? [...actions, "made other changes"] : actions;
 }
 
 // It "sees" only what the model read. An absent finding is a reason only where nothing was found, or against a rival.
 export function sentence(prediction, {cls, rival}, {groups, absent, values}) {
   const {classes, findings} = prediction.model, isRead = k => prediction.given(k) === undefined;
   const choice = [named(classes[cls]), rival >= 0 && [" rather than ", named(classes[rival])]];
-  const deeds = cls === prediction.leader() ? decisiveChanges(prediction, cls) : [];
-  if (deeds.length) return ["It says ", choice, " because you ", listed(deeds, "and"), "."];
+  const actions = cls === prediction.leader() ? decisiveChanges(prediction, cls) : [];
+  if (actions.length) return ["It says ", choice, " because you ", listed(actions, "and"), "."];
   const top = groups.slice(0, 3).map(([k]) => k), least = top.length ? values[top[0]] : 0;
   const missed = absent.filter(k => isRead(k) && values[k] > least && prediction.scores[k] <= 0
     && !(findings[k] && top.length && rival < 0)).slice(0, top.length ? 1 : 3);

@@ -9,7 +9,8 @@ import torch
 from torchvision.transforms import v2
 
 import concept_xai as cx
-from concept_xai.core.batches import follow
+from concept_xai.core.batches import follow, follow_points
+from concept_xai.core.options import AUGMENTATIONS, Options
 from concept_xai.datasets.leaves_and_cells import leaves_folder
 from concept_xai.training.augmentation import Augmentation
 from concept_xai.training.evaluation import evaluate
@@ -38,6 +39,21 @@ def test_a_map_lands_where_its_spot_does(transform):
         altered, origins = Augmentation(transform, 1, follow=True).apply(view, seed)
         moved = follow(spot, origins[None], (16, 24)).view(16, 24)
         assert centre(moved) == pytest.approx(centre(altered[0].float()), abs=0.02)  # a third of a cell
+
+
+@pytest.mark.parametrize("name", AUGMENTATIONS)
+def test_a_point_lands_on_the_patch_of_its_spot_or_leaves_the_view(name):
+    augmentation, outcomes = Augmentation.of(Options(augment=name), None, finetune=True, follow=False), set()
+    for seed, (x, y) in enumerate(torch.randint(3, 109, (12, 2), generator=torch.Generator().manual_seed(0)).tolist()):
+        view = torch.zeros(3, 112, 112, dtype=torch.uint8)
+        view[:, y - 1 : y + 1, x - 1 : x + 1] = 255
+        altered, origins = augmentation.apply(view, seed)
+        (moved,), (in_view,) = follow_points(torch.tensor([[x, y]]) / 112, origins, 7)
+        spot = (altered[0] > 100).nonzero().float().flip(1) + 0.5
+        if len(spot) >= 3:
+            assert in_view and (112 * moved - spot.mean(dim=0)).abs().max() < 4  # a quarter of a patch
+        outcomes.add((bool(in_view), len(spot) > 0))
+    assert (True, True) in outcomes and (name != "resized-crop" or (False, False) in outcomes)
 
 
 def test_a_flipped_batch_has_the_features_and_the_places_of_the_mirror_image(small):

@@ -177,7 +177,7 @@ def _add_fitting_commands(command: Callable[..., _Flags]) -> None:
     meaning = "where one class has no concepts, the share of the other photos to catch, such as 0.95"
     train = _training_flags(add)
     train("--recall R", meaning, float)
-    train("--augment KIND", "also train on altered photos: flip or standard")
+    train("--augment KIND", "also train on altered photos, as with flip or standard")
 
     add = command("compare", commands.run_compare, "fit and test several methods, and write a table and a plot")
     _data_flags(add)

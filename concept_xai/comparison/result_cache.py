@@ -95,6 +95,11 @@ def migrate_fit(folder: Path, settings: Settings, plan: FitPlan, networks: Netwo
             del options["clip_size"]
     for name in ("marks_weight", "recall"):  # they act on a view with `blocks`, which no such fit had
         options.pop(name, None)
+    for name in ("flat_weight", "pointing_weight", "centre_anchors"):  # Bi-ICE had none of these
+        if name in options and not options[name]:
+            del options[name]
+    if options["schedule"] == "warm-up-cosine" or (options.get("spread") == 0 and plan.teacher.reads_annotations):
+        raise OSError("Such a fit had a longer warm-up, or one labelled patch for each part.")
     if plan.method == "focused":
         old["method"] = settings["method"] | {"version": 3}
         options["share_maps"] = True

@@ -21,13 +21,16 @@ from ..core.model import Model, ModelOutput, Requirements, TeacherChoice
 from ..core.options import Options, option
 from ..data.dataset import Concept, Dataset, Sample
 from ..data.geometry import Cells, grid_shape
+from ..data.marks import cells_at
 from .bi_ice_options import BiICEOptions, choose_concepts
 from concept_xai.methods.binding import (
     Branch,
     BranchOutput,
     explanation_loss,
     find_anchors,
+    flat_loss,
     nearest_anchor,
+    pointing_loss,
     probe_lr_scale,
     sparsity_loss,
     start_as_probe,
@@ -69,13 +72,21 @@ class ProjectedBranch(nn.Module):
 
     def on_fit_start(self, train_data: TrainingData) -> None:
         def draw_tokens(features: Features) -> Tensor:
-            tokens = self.tokens(features).flatten(0, 1)
-            return tokens[torch.randperm(len(tokens))[: 32 * len(features.token)]]
+            "Some tokens, each with the mean of its photo, (tokens, 2, width)."
+            tokens = self.tokens(features)
+            drawn = torch.randperm(tokens.shape[:2].numel())[: 32 * len(tokens)]
+            return torch.stack([tokens.flatten(0, 1)[drawn], tokens.mean(dim=1)[drawn // tokens.shape[1]]], dim=1)
 
-        tokens = train_data.collect(draw_tokens, train_data.shuffled()[:1024])
+        tokens, means = train_data.collect(draw_tokens, train_data.shuffled()[:1024]).unbind(dim=1)
         self.narrow.fit(tokens, self.options.standardise)
         if len(self.anchors):
-            self.anchors.copy_(find_anchors(self.narrow(tokens), len(self.anchors)))
+            self.anchors.copy_(
+                find_anchors(self._clustered(self.narrow(tokens), self.narrow(means)), len(self.anchors))
+            )
+
+    def _clustered(self, tokens: Tensor, means: Tensor) -> Tensor:
+        "What the anchors cluster, for `tokens` (..., width) and the `means` of their photos."
+        return tokens - means if self.options.centre_anchors and not self.is_global else tokens
 
     def forward(self, features: Features) -> BranchOutput:
         return self.branch.forward(self.narrow(self.tokens(features)))
@@ -90,8 +101,14 @@ class ProjectedBranch(nn.Module):
         if self.named:
             labels[..., : len(self.named)] = self._labels(batch)
             losses["explanation"] = options.explanation_weight * explanation_loss(output.scores, labels)
+            if options.flat_weight and not self.is_global:
+                named = len(self.named)
+                losses["flat"] = options.flat_weight * flat_loss(output.scores[..., :named], labels[..., :named])
+            if options.pointing_weight and not self.is_global:
+                losses["pointing"] = options.pointing_weight * pointing_loss(output.scores, labels)
         if len(self.anchors) and options.anchor_weight:
-            nearest = F.pad(nearest_anchor(tokens, self.anchors), (len(self.named), 0)) * ~labels.any(-1, keepdim=True)
+            nearest = nearest_anchor(self._clustered(tokens, tokens.mean(dim=1, keepdim=True)), self.anchors)
+            nearest = F.pad(nearest, (len(self.named), 0)) * ~labels.any(-1, keepdim=True)
             losses["anchor"] = options.anchor_weight * explanation_loss(output.scores, nearest)
         return output.logits, losses
 
@@ -99,9 +116,13 @@ class ProjectedBranch(nn.Module):
         "Q for the named concepts, (batch, positions or 1, named)."
         if self.is_global:
             return batch.truth[:, None, self.named] == 1
-        places = batch.teacher.places(batch.samples)[..., self.named].to(batch.truth.device)
+        places = batch.teacher.places(batch.samples).to(batch.truth.device)
         near = (places > 0) & (places >= (1 - self.options.spread) * places.amax(dim=1, keepdim=True))
-        return near & (batch.labels[:, None, self.named] != 0)
+        for row, (points, concepts) in enumerate([] if self.options.spread else batch.teacher.points(batch.samples)):
+            patches = F.one_hot(cells_at(points, batch.features.grid.shape[1:3]), near.shape[1])
+            holds = (patches.T.float() @ concepts.float() > 0).to(near.device)  # (positions, concepts)
+            near[row] = holds.where(holds.any(dim=0), near[row])
+        return (near & (batch.labels[:, None] != 0))[..., self.named]
 
 # %% ../../nbs/methods/12_bi_ice.ipynb #2e8922ec
 class Recording(NamedTuple):
@@ -171,8 +192,12 @@ class BiICE(Model[BiICEOptions]):
             departures.append("a warm start")
         if options.anchor_weight and len(named) < len(concepts):
             departures.append("anchors")
+        if options.flat_weight or options.pointing_weight:
+            departures.append("our losses for pointing")
         placed = any(not concept.is_global for concept in named)
-        return Requirements(concepts, teacher=placed, truth=bool(named), departures=(*departures, "no augmentation"))
+        if not options.augment:
+            departures.append("no augmentation")
+        return Requirements(concepts, teacher=placed, truth=bool(named), departures=tuple(departures))
 
     @property
     def recording(self) -> Recording | None:
@@ -257,6 +282,9 @@ class ConceptTransformerOptions(BiICEOptions):
     epochs: int = option(15, low=1)
     learning_rate: float = option(1e-2)
     warm_start: bool = False
+
+    def without_effect(self, finetune: bool) -> set[str]:
+        return super().without_effect(finetune) | {"passes"}
 
 
 class ConceptTransformer(BiICE):

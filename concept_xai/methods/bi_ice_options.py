@@ -32,9 +32,9 @@ _AS_PUBLISHED = {
 
 
 def _paper(
-    batch_size: int, epochs: int, rate: float, explanation: float, sparsity: float, latent: int = 0
+    batch_size: int, epochs: int, rate: float, explanation: float, sparsity: float, augment: str, latent: int = 0
 ) -> dict[str, object]:
-    preset = _AS_PUBLISHED | {"batch_size": batch_size, "epochs": epochs, "patience": epochs}
+    preset = _AS_PUBLISHED | {"batch_size": batch_size, "epochs": epochs, "patience": epochs, "augment": augment}
     preset |= {"learning_rate": rate, "backbone_learning_rate": rate}
     preset |= {"explanation_weight": explanation, "sparsity_weight": sparsity}
     if latent:
@@ -47,15 +47,15 @@ class BiICEOptions(Options):
     "Bi-ICE's settings, with its supplement's as presets."
 
     PRESETS: ClassVar = {
-        "cifar100": _paper(64, 20, 1e-4, 1, 0.5, latent=20),
-        "cifar100-superclass": {**_paper(64, 20, 1e-4, 1, 0.5), "supervision": "global"},
-        "cub": _paper(32, 50, 1e-5, 1, 0.5),
-        "cub-resnet": _paper(32, 50, 1e-4, 1, 0.5),
-        "cub-unsupervised": _paper(32, 50, 5e-5, 0, 0.5, latent=50),
-        "imagenet": _paper(64, 10, 1e-4, 0, 10, latent=150),
-        "imagenet-resnet": _paper(64, 10, 5e-5, 0, 10, latent=150),
-        "places365": _paper(64, 10, 1e-4, 0, 10, latent=200),
-        "analysis": _paper(64, 50, 5e-5, 10, 0.5),
+        "cifar100": _paper(64, 20, 1e-4, 1, 0.5, "resized-crop", latent=20),
+        "cifar100-superclass": {**_paper(64, 20, 1e-4, 1, 0.5, "resized-crop"), "supervision": "global"},
+        "cub": _paper(32, 50, 1e-5, 1, 0.5, "rotation"),
+        "cub-resnet": _paper(32, 50, 1e-4, 1, 0.5, "rotation"),
+        "cub-unsupervised": _paper(32, 50, 5e-5, 0, 0.5, "rotation", latent=50),
+        "imagenet": _paper(64, 10, 1e-4, 0, 10, "crop", latent=150),
+        "imagenet-resnet": _paper(64, 10, 5e-5, 0, 10, "crop", latent=150),
+        "places365": _paper(64, 10, 1e-4, 0, 10, "crop", latent=200),
+        "analysis": _paper(64, 50, 5e-5, 10, 0.5, "rotation"),
     }
 
     epochs: int = option(10, low=1)
@@ -66,13 +66,26 @@ class BiICEOptions(Options):
     explanation_weight: float = option(10.0)
     sparsity_weight: float = option(0.5)
     spread: float = option(0.5, high=1)  # a cell is labelled if the teacher's place is within this share of its top
+    flat_weight: float = option(0.0)  # of the loss that keeps every concept low on patches without a label
+    pointing_weight: float = option(0.0)
     heads: int = option(2, low=1)
     passes: int = option(2, low=1)  # of binding
     dropout: float = option(0.1, high=0.9)
     width: int = option(192)  # of the branches, at most; 0 is the backbone's
     warm_start: bool = True
     anchor_weight: float = option(1.0)
+    centre_anchors: bool = False  # cluster how a patch differs from its photo's mean
     record: int = option(0, high=1000)  # photos whose concept vectors and maps are kept after each epoch
+
+    def without_effect(self, finetune: bool) -> set[str]:
+        names = super().without_effect(finetune) | {"record"}
+        if self.supervision in ("none", "global"):
+            names |= {"spread", "flat_weight", "pointing_weight"}
+        if self.supervision == "none":
+            names.add("explanation_weight")
+        elif self.supervision != "auto" and max(self.spatial_concepts, self.global_concepts) < 1:
+            names |= {"spatial_concepts", "global_concepts", "anchor_weight", "centre_anchors"}
+        return names if self.anchor_weight else names | {"centre_anchors"}
 
 # %% ../../nbs/methods/11_bi_ice_options.ipynb #12ba48ca
 def _named(data: Dataset, supervision: str, choice: TeacherChoice) -> list[Concept]:

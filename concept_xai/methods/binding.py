@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['ConceptBinding', 'Broadcast', 'BranchOutput', 'Branch', 'explanation_loss', 'sparsity_loss', 'start_as_probe',
-           'probe_lr_scale', 'find_anchors', 'nearest_anchor']
+           'probe_lr_scale', 'find_anchors', 'nearest_anchor', 'flat_loss', 'pointing_loss']
 
 # %% ../../nbs/methods/10_binding.ipynb #93f9092e
 from typing import NamedTuple
@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..utils.shapes import at_least_single, check_shapes
+from ..utils.shapes import at_least_float32, check_shapes
 from ..utils.sharding import batch_mean
 
 # %% ../../nbs/methods/10_binding.ipynb #aff926fd
@@ -133,14 +133,14 @@ class Branch(nn.Module):
 def explanation_loss(scores: Tensor, targets: Tensor) -> Tensor:
     "For composition scores and targets of 0 or 1, both (batch, tokens, concepts)."
     check_shapes("batch tokens concepts", scores=scores, targets=targets)
-    scores = at_least_single(scores)
+    scores = at_least_float32(scores)
     labelled, targets = targets.any(dim=-1), targets.to(scores)
     errors = (scores - F.normalize(targets, p=1, dim=-1)).square().sum(dim=-1)
     return batch_mean((errors * labelled).sum(), labelled.sum())
 
 
 def sparsity_loss(scores: Tensor) -> Tensor:
-    scores = at_least_single(scores)  # half precision would round the 1e-8 to zero
+    scores = at_least_float32(scores)  # half precision would round the 1e-8 to zero
     return -(scores * (scores + 1e-8).log()).mean()
 
 # %% ../../nbs/methods/10_binding.ipynb #279091a3
@@ -178,3 +178,17 @@ def find_anchors(tokens: Tensor, count: int, rounds: int = 20) -> Tensor:
 def nearest_anchor(tokens: Tensor, anchors: Tensor) -> Tensor:
     "From (..., width) to one-hot (..., anchors)."
     return F.one_hot((tokens @ anchors.T).argmax(dim=-1), len(anchors)).to(tokens)
+
+# %% ../../nbs/methods/10_binding.ipynb #d47e22c9
+def flat_loss(scores: Tensor, targets: Tensor) -> Tensor:
+    "For composition scores and targets of 0 or 1, both (batch, tokens, concepts)."
+    labelled = targets.any(dim=-1, keepdim=True)
+    return explanation_loss(scores, (~labelled & labelled.any(dim=1, keepdim=True)).expand_as(targets))
+
+
+def pointing_loss(scores: Tensor, targets: Tensor) -> Tensor:
+    "For the same two tensors. It is the mean over the concepts that have a label in their photo."
+    check_shapes("batch tokens concepts", scores=scores, targets=targets)
+    scores, labelled = at_least_float32(scores), targets.any(dim=1)
+    on_label = ((scores * targets).sum(dim=1) + 1e-8) / (scores.sum(dim=1) + 1e-8)
+    return batch_mean(-(on_label.log() * labelled).sum(), labelled.sum())

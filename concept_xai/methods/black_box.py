@@ -16,7 +16,7 @@ from ..backbones.backbone import Backbone, Features
 from ..backbones.normalisation import Standardise
 from ..core.batches import Batch, TrainingData
 from ..core.model import Model, ModelOutput, Requirements, TeacherChoice
-from ..core.options import Options, option
+from ..core.options import LOOP_OPTIONS, Options, option
 from ..core.sparse_head import fit_logistic_head
 from ..data.dataset import Concept, Dataset
 from ..utils.messages import InputError
@@ -36,8 +36,8 @@ class BlackBoxOptions(Options):
             return replace(options, epochs=cls.epochs)
         return options
 
-
-_LOOP_OPTIONS = ("epochs", "batch_size", "learning_rate", "weight_decay", "optimiser", "schedule", "patience")
+    def without_effect(self, finetune: bool) -> set[str]:
+        return super().without_effect(finetune).union(LOOP_OPTIONS if self.solver == "logistic" else ())
 
 
 class BlackBox(Model[BlackBoxOptions]):
@@ -56,7 +56,7 @@ class BlackBox(Model[BlackBoxOptions]):
 
     @classmethod
     def get_requirements(cls, data: Dataset, options: BlackBoxOptions, choice: TeacherChoice) -> Requirements:
-        changed = [name for name in _LOOP_OPTIONS if getattr(options, name) != getattr(BlackBoxOptions, name)]
+        changed = [name for name in LOOP_OPTIONS if getattr(options, name) != getattr(BlackBoxOptions, name)]
         if options.solver == "loop" or not changed:
             return Requirements(concepts=())
         warning = f"The black box's logistic regression ignores {', '.join(changed)}. For a loop, set solver=loop."

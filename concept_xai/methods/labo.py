@@ -62,6 +62,13 @@ class LaBoOptions(ConceptOptions):
     coverage: float = option(0.1)  # b
     normalise: bool = False  # score by cosines instead
 
+    def without_effect(self, finetune: bool) -> set[str]:
+        return (
+            super()
+            .without_effect(finetune)
+            .union(["standardise"], () if self.chosen else ["discrimination", "coverage"])
+        )
+
 # %% ../../nbs/methods/16_labo.ipynb #6130f34f
 class LaBo(TextModel[LaBoOptions]):
     "LaBo (Yang and others, 2023): CLIP's own scores as the bottleneck, under a softmax head."

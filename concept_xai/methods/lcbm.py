@@ -73,6 +73,11 @@ class LCBMOptions(ConceptOptions):
         if self.k2 > self.k1:
             raise InputError(f"The option k2 ({self.k2}) picks among k1 ({self.k1}) concepts, so it cannot be larger.")
 
+    def without_effect(self, finetune: bool) -> set[str]:
+        return (
+            super().without_effect(finetune).union(() if self.alpha else ["k2", "direction", "temperature", "sum_over"])
+        )
+
 # %% ../../nbs/methods/02_lcbm.ipynb #44e80eb5
 class LCBM(PrototypeModel[LCBMOptions]):
     "The Locality-aware Concept Bottleneck Model: a linear concept layer whose maps are pulled towards prototypes."

@@ -20,7 +20,7 @@ from ..backbones.libraries import embed_sentences
 from ..core.batches import Batch, TrainingData
 from ..core.bottleneck import PooledModel, PooledOptions
 from ..core.model import Requirements, TeacherChoice, require_concepts
-from ..core.options import option
+from ..core.options import LOOP_OPTIONS, option
 from ..data.dataset import Dataset
 from ..data.splits import hold_out
 from ..teachers.clip import ClipTeacher
@@ -87,6 +87,10 @@ class LabelFreeOptions(PooledOptions):
     cutoff: float = option(0.25, low=-1, high=1)
     least_similarity: float = option(0.45, low=-1, high=1)
     sentence_model: str = ""  # turns on the filtering; the paper's is sentence-transformers/all-mpnet-base-v2
+
+    def without_effect(self, finetune: bool) -> set[str]:
+        of_the_loop = {*LOOP_OPTIONS, "watch"} - {"learning_rate"}
+        return super().without_effect(finetune) | of_the_loop | {"crop_size", "clip_size"}  # it reads whole photos
 
 # %% ../../nbs/methods/15_lf_cbm.ipynb #45397b58
 class LabelFreeCBM(PooledModel[LabelFreeOptions]):

@@ -60,6 +60,10 @@ class VLGOptions(PooledOptions):
     crop_chance: float = option(0.5, high=1)
     positive_weight: float = option(1.0)
 
+    def without_effect(self, finetune: bool) -> set[str]:
+        names = super().without_effect(finetune).union(() if self.detections else ["confidence"])
+        return names if self.crops else names | {"crop_chance"}
+
 # %% ../../nbs/methods/17_vlg_cbm.ipynb #550ec008
 class VLGCBM(PooledModel[VLGOptions]):
     "VLG-CBM (Srivastava and others, 2024): a concept layer trained on detections and on crops of their boxes."

@@ -71,6 +71,13 @@ class Teacher:
         "Where to look for each concept, in the same shape: it sums to 1 over positions, or to 0 if nobody knows."
         raise InputError(_NO_TEACHER)
 
+    def points(self, samples: Sequence[Sample]) -> list[tuple[Tensor, Tensor]]:
+        """For each photo, the clicked points that the teacher knows exactly. Most teachers know none, and give no list.
+
+        They are (points, 2), as (x, y) from 0 to 1, with the concepts that sit on each, (points, concepts), boolean.
+        """
+        return []
+
     def image_scores(self, samples: Sequence[Sample]) -> Tensor:
         "How well each concept fits the whole photo, (batch, concepts)."
         raise InputError(_NO_TEACHER)
@@ -164,6 +171,17 @@ class AnnotationsTeacher(PartTeacher):
 
     name = "annotations"
     reads_annotations = True
+
+    def points(self, samples: Sequence[Sample]) -> list[tuple[Tensor, Tensor]]:
+        parts, found = parts_of(self.data), []
+        for sample in samples:
+            marks = [mark for mark in sample.marks if mark.part in parts]
+            drawn = {mark.part for mark in marks if mark.point is None}  # a region says more than a point
+            clicks = [(mark.point, parts.index(mark.part)) for mark in marks if mark.point and mark.part not in drawn]
+            places = self.encoder.view.frame(sample.size).to_view(torch.tensor([xy for xy, _ in clicks]).view(-1, 2))
+            inside = ((places >= 0) & (places <= 1)).all(dim=1)
+            found.append((places[inside], self.part_concepts[[part for _, part in clicks]][inside] > 0))
+        return found
 
     def find_parts(self, data: Dataset, samples: Sequence[Sample]) -> list[Tensor]:
         parts, findings, cells = parts_of(data), finding_parts(data), self.encoder.backbone.cells

@@ -21,7 +21,7 @@ from torch import Tensor
 
 from ..backbones.backbone import Features
 from ..backbones.encoder import Encoder
-from ..core.batches import AugmentedSource
+from ..core.batches import AugmentedSource, resize_origins
 from ..core.options import Options
 from ..data.dataset import Sample
 from ..data.images import open_photo, to_pixels
@@ -39,8 +39,14 @@ def _named_transform(name: str, finetune: bool) -> Transform:
 
     if name == "flip":  # the one cached copy is always mirrored
         return v2.RandomHorizontalFlip(0.5 if finetune else 1)  # type: ignore[no-any-return]
-    turn = v2.RandomAffine(10, scale=(1, 1.15), interpolation=InterpolationMode.BILINEAR)
-    return v2.Compose([v2.RandomHorizontalFlip(), turn, v2.ColorJitter(0.2, 0.2)])  # type: ignore[no-any-return]
+    flip, smooth = v2.RandomHorizontalFlip(), InterpolationMode.BILINEAR
+    steps = {
+        "standard": [flip, v2.RandomAffine(10, scale=(1, 1.15), interpolation=smooth), v2.ColorJitter(0.2, 0.2)],
+        "rotation": [flip, v2.RandomRotation(30, smooth)],
+        "crop": [flip, v2.Resize((256, 256)), v2.RandomCrop(224)],
+        "resized-crop": [v2.RandomResizedCrop(224, scale=(0.05, 1))],
+    }
+    return v2.Compose(steps[name])  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -53,13 +59,13 @@ class Augmentation:
 
     @classmethod
     def of(cls, options: Options, own: Transform | None, finetune: bool, follow: bool) -> "Augmentation | None":
-        "From the `options`, or the user's `own` transform."
+        "From the `options`, or the user's `own` transform. Ours always take masks, so all methods share their copies."
         if options.augment == "own" and own is None:
             raise InputError("The option augment is 'own', but there is no transform. Give one to fit as augment.")
         if not options.augment:
             return None
         transform = own or _named_transform(options.augment, finetune)
-        return cls(transform, 1 if options.augment == "flip" else options.augment_copies, follow)
+        return cls(transform, 1 if options.augment == "flip" else options.augment_copies, follow or not own)
 
     def apply(self, view: Tensor, seed: int) -> tuple[Tensor, Tensor]:
         """A `view` (3, height, width) of bytes as it is altered, and its origins (3, 48, 48).
@@ -77,14 +83,13 @@ class Augmentation:
                 altered, origins = self.transform(*given) if self.follow else (self.transform(given[0]), origins)
                 altered = (255 * to_pixels([open_photo(altered)])).round()
             except (TypeError, ValueError, RuntimeError, AttributeError) as error:
-                fix = (
-                    "Give one of torchvision.transforms.v2 that does not normalise" + ", and takes masks" * self.follow
-                )
+                fix = "Give one of torchvision.transforms.v2 that does not normalise"
+                if self.follow:
+                    fix += ", and takes masks"
                 raise InputError(f"The transform in augment failed: {first_line(error)}. {fix}.") from error
         altered = F.interpolate(altered, view.shape[1:], mode="bilinear", antialias=True)[0].round().byte()
         origins = torch.as_tensor(origins).as_subclass(Tensor).float()
-        means = F.interpolate((origins * origins[2])[None], _ORIGINS[1:], mode="bilinear")[0]
-        return altered, torch.cat([means[:2] / means[2].clamp_min(1e-6), means[2:]])
+        return altered, resize_origins(origins[None], _ORIGINS[1:])[0]
 
     @cached_property
     def key(self) -> str:

@@ -40,13 +40,13 @@ def validate(model: Model[Any], train_data: TrainingData) -> dict[str, float]:
     }
 
 # %% ../../nbs/training/07_loop.ipynb #3c8a91ce
-def lr_factor(schedule: str, done: float, epochs: int = 1) -> float:
-    "The share of the full learning rate to use when a share `done` of the steps has been taken."
+def lr_factor(schedule: str, done: float, epochs: int = 1, steps: int = 1) -> float:
+    "The share of the full learning rate to use when a share `done` of all `steps` has been taken."
     if schedule == "constant":
         return 1.0
     if schedule == "steps":
         return 0.1 ** int(done * epochs / 30)  # a tenth after every 30 epochs
-    top = 0.3 if schedule == "one-cycle" else min(10 / epochs, 0.5)
+    top = 0.3 if schedule == "one-cycle" else min(10 / steps, 0.5)
     if schedule == "warm-up-cosine" and done < top:
         return done / top
     return math.sin(math.pi / 2 * min(done / top, (1 - done) / (1 - top))) ** 2
@@ -65,7 +65,7 @@ def _optimiser(model: Model[Any], steps: int) -> tuple[Optimizer, LambdaLR]:
     kind = partial(torch.optim.SGD, momentum=0.9) if options.optimiser == "sgd" else torch.optim.AdamW
     optimiser = kind(groups, weight_decay=options.weight_decay, fused=fused)
     return optimiser, LambdaLR(
-        optimiser, lambda step: lr_factor(options.schedule, (step + 0.5) / steps, options.epochs)
+        optimiser, lambda step: lr_factor(options.schedule, (step + 0.5) / steps, options.epochs, steps)
     )
 
 # %% ../../nbs/training/07_loop.ipynb #cd8c145e

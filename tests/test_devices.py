@@ -69,6 +69,6 @@ def test_a_fine_tune_from_cuda_goes_on_on_a_cpu_as_if_it_had_begun_there(small, 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(fingerprint, "uses_bfloat16", lambda *_: True)  # what a recent GPU notes of its precision
         fit("epochs")
-    method.stops["on"] = False
+    method.__stops__["on"] = False
     as_from_cuda(*Path("epochs").glob("*.pt"))
     torch.testing.assert_close(fit("epochs").state_dict(), fit().state_dict(), rtol=0, atol=0)

@@ -118,7 +118,7 @@ def broken_off(bird_folder, command):
     method, fit = stopping("focused"), [*FIT, "--method", "stopping", "--epochs", "2", "--out", "run"]
     status, _, errors = command(*fit)
     assert status == 130 and "--resume" in errors
-    method.stops["on"] = False
+    method.__stops__["on"] = False
     return fit
 
 

@@ -115,7 +115,7 @@ def test_a_fit_resumes_on_another_device(gpu, small, finetune, begins_on_gpu):
     with pytest.raises(KeyboardInterrupt):
         fit(first, "epochs")
     before = torch.load(*Path("epochs").glob("*.pt"))["history"]
-    method.stops["on"] = False
+    method.__stops__["on"] = False
     resumed, unbroken = fit(second, "epochs"), fit("cpu")
     assert resumed.backbone.device.type == second and resumed.provenance.history[:1] == before
     assert resumed.provenance.history[2]["place"] == pytest.approx(unbroken.provenance.history[2]["place"], rel=0.1)

@@ -18,6 +18,7 @@ from concept_xai.backbones.normalisation import PCAProjection
 from concept_xai.data.dataset import Concept
 from concept_xai.data.images import open_photo
 from concept_xai.datasets.synthetic_dataset import example_birds
+from concept_xai.methods.bi_ice import ProjectedBranch
 from concept_xai.methods.bi_ice_options import BiICEOptions
 from concept_xai.methods.binding import Branch, sparsity_loss
 from concept_xai.teachers.tiny_clip import tiny_clip
@@ -125,6 +126,30 @@ def test_any_teacher_gives_spatial_labels(birds, teacher):
     options = {"refit": False, "clip_model": tiny_clip(), "epochs": 8}
     result = evaluate(cx.fit(data, "bi-ice", teacher=teacher, backbone="tiny-birds", options=options), birds)
     assert result.pointing > 50 and result.swapped < 20 and result.unplaced == 0
+
+
+@pytest.mark.parametrize("augment", ["", "flip"])
+def test_without_spread_a_point_labels_the_patch_that_holds_it(birds, monkeypatch, augment):
+    seen, labels_of = [], ProjectedBranch._labels
+
+    def spy(side, batch):
+        labels = labels_of(side, batch)
+        seen.extend(zip(batch.samples, labels.unflatten(1, batch.features.grid.shape[1:3]), strict=True))
+        return labels
+
+    monkeypatch.setattr(ProjectedBranch, "_labels", spy)
+    few = replace(birds, samples=tuple(sample for sample in birds.split("train") if sample.marks)[::2])
+    quick(few, supervision="spatial", spread=0, augment=augment, validation=0)
+    mirrored = 0
+    for sample, labels in seen:
+        expected, points = torch.zeros_like(labels), {mark.part: mark.point for mark in sample.marks}
+        for index in birds.truth([sample])[0].nonzero()[:, 0]:
+            if point := points.get(birds.concepts[index].part):
+                (x, y), (width, height), (rows, columns, _) = point, sample.size, labels.shape
+                expected[int(rows * y / height), int(columns * x / width), index] = True
+        assert expected.any() and (labels.equal(expected) or labels.equal(expected.flip(1)))
+        mirrored += not labels.equal(expected)
+    assert seen and bool(mirrored) == bool(augment)
 
 
 def test_global_and_spatial_labels_together(birds):

@@ -70,9 +70,9 @@ class _FollowingTeacher(Teacher):
         kept = moved.sum(dim=1, keepdim=True)
         return (moved / kept).where(kept > 0.25, 0)  # a part that was cut away has no place
 
-    def points(self, samples: Sequence[Sample]) -> list[tuple[Tensor, Tensor]]:
+    def exact_points(self, samples: Sequence[Sample]) -> list[tuple[Tensor, Tensor]]:
         found = []
-        for (points, concepts), origins in zip(self._teacher.points(samples), self._origins, strict=False):
+        for (points, concepts), origins in zip(self._teacher.exact_points(samples), self._origins, strict=False):
             moved, in_view = follow_points(points, origins, self.encoder.backbone.cells)
             found.append((moved[in_view], concepts[in_view]))
         return found

@@ -118,8 +118,10 @@ class ProjectedBranch(nn.Module):
             return batch.truth[:, None, self.named] == 1
         places = batch.teacher.places(batch.samples).to(batch.truth.device)
         near = (places > 0) & (places >= (1 - self.options.spread) * places.amax(dim=1, keepdim=True))
-        for row, (points, concepts) in enumerate([] if self.options.spread else batch.teacher.points(batch.samples)):
-            patches = F.one_hot(cells_at(points, batch.features.grid.shape[1:3]), near.shape[1])
+        exact = [] if self.options.spread else batch.teacher.exact_points(batch.samples)
+        _, rows, columns, _ = batch.features.grid.shape
+        for row, (points, concepts) in enumerate(exact):
+            patches = F.one_hot(cells_at(points, (rows, columns)), rows * columns)
             holds = (patches.T.float() @ concepts.float() > 0).to(near.device)  # (positions, concepts)
             near[row] = holds.where(holds.any(dim=0), near[row])
         return (near & (batch.labels[:, None] != 0))[..., self.named]

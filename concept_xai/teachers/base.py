@@ -71,7 +71,7 @@ class Teacher:
         "Where to look for each concept, in the same shape: it sums to 1 over positions, or to 0 if nobody knows."
         raise InputError(_NO_TEACHER)
 
-    def points(self, samples: Sequence[Sample]) -> list[tuple[Tensor, Tensor]]:
+    def exact_points(self, samples: Sequence[Sample]) -> list[tuple[Tensor, Tensor]]:
         """For each photo, the clicked points that the teacher knows exactly. Most teachers know none, and give no list.
 
         They are (points, 2), as (x, y) from 0 to 1, with the concepts that sit on each, (points, concepts), boolean.
@@ -172,7 +172,7 @@ class AnnotationsTeacher(PartTeacher):
     name = "annotations"
     reads_annotations = True
 
-    def points(self, samples: Sequence[Sample]) -> list[tuple[Tensor, Tensor]]:
+    def exact_points(self, samples: Sequence[Sample]) -> list[tuple[Tensor, Tensor]]:
         parts, found = parts_of(self.data), []
         for sample in samples:
             marks = [mark for mark in sample.marks if mark.part in parts]

@@ -35,7 +35,7 @@ test-notebooks: $(READY)
 	rm -rf $(COPY) && mkdir -p $(COPY)
 	cp -R nbs results benchmarks tests settings.ini $(COPY)
 	cd $(COPY) && $(BIN)/nbdev_test --n_workers 1
-	@names() { find figures -type f ! -path 'figures/photos/*' ! -name '.*' | sort; }; \
+	@names() { find figures -type f ! -path 'figures/photos/*' ! -path 'figures/own/*' ! -name 'all.[alp]*' ! -name '.*' | sort; }; \
 	names >$(COPY)/expected.txt; cd $(COPY) && names | diff expected.txt - || \
 	{ echo "No notebook drew the files marked <, and figures/ lacks those marked >."; exit 1; }
 
@@ -47,7 +47,7 @@ figure: export CONCEPT_XAI_SEEDS := $(or $(SEEDS),$(CONCEPT_XAI_SEEDS))
 figure: export CONCEPT_XAI_ROWS := $(or $(ROWS),$(CONCEPT_XAI_ROWS))
 figure: export CONCEPT_XAI_CHECK := $(or $(CHECK),$(CONCEPT_XAI_CHECK))
 figure: $(READY)
-	@$(BIN)/python -c 'from concept_xai.papers.scoreboard import figure_command; figure_command()' "$(ITEM)"
+	@$(BIN)/python -c 'from concept_xai.papers.command import figure_command; figure_command()' "$(ITEM)"
 
 # The paper scale, with the papers' backbones, for one epoch on mock data sets.
 rehearsal: $(READY)

@@ -16,7 +16,7 @@ import timm
 import torch
 
 from concept_xai.data.dataset import Dataset
-from concept_xai.methods.registry import METHODS
+from concept_xai.methods.registry import find_method
 from concept_xai.papers import configs
 from concept_xai.papers.context import ExperimentContext, FitConfig
 from concept_xai.papers.scales import Scale
@@ -56,7 +56,7 @@ def hours(config: FitConfig, photos: int) -> float:
         start = start.backbone
     if not config.finetune:
         return photos / rate(start, False) / 3600
-    epochs = METHODS[config.method].options_type.parse(config.options).epochs
+    epochs = find_method(config.method).options_type.parse(config.options).epochs
     return 3 * epochs * photos / rate(start, True) / 3600
 
 

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from nbdev.serve import proc_nbs
 
-README, TOUR, SCOREBOARD = Path("README.md"), Path("nbs/index.ipynb"), Path("figures/scoreboard.md")
+README, TOUR = Path("README.md"), Path("nbs/index.ipynb")
+RESULTS = [Path("figures", f"{name}.md") for name in ("scoreboard", "lcbm", "bi_ice")]
 FIRST_FOLDERS = {
     "tutorials": "Tutorials",
     "methods": "Methods",
@@ -46,14 +47,14 @@ def section(index: Path, title: str | None = None) -> dict[str, object]:
 def pages_and_sidebar() -> dict[str, object]:
     """The part of Quarto's settings that depends on which files there are."""
     manual = [*in_order(Path("docs").glob("*.md"), README), Path("CHANGELOG.md")]
-    linked = {target for page in (README, SCOREBOARD, *manual) for target in links(page)}
+    linked = {target for page in (README, *RESULTS, *manual) for target in links(page)}
     tables = sorted(page for page in linked if page.suffix == ".md" and page.parts[0] in ("figures", "concept_sets"))
     source = sorted(index for index in Path("nbs").glob("*/00_index.ipynb") if index.parent.name not in FIRST_FOLDERS)
     sidebar = [
         {"text": "Overview", "href": README},
         {"text": "The tour", "href": TOUR},
         *(section(Path("nbs", folder, "00_index.ipynb"), title) for folder, title in FIRST_FOLDERS.items()),
-        SCOREBOARD,
+        {"section": "The papers' results", "contents": RESULTS},
         {"section": "Manual", "contents": manual},
         {"section": "The rest of the source", "contents": [section(index) for index in source]},
     ]
@@ -89,7 +90,7 @@ def write_project() -> Path:
             prepare_notebook(path)
         project: Path = proc_nbs(copy, n_workers=0, force=True)
     for folder in ("benchmarks", "concept_sets", "docs", "figures", "results"):
-        shutil.copytree(folder, project / folder, ignore=shutil.ignore_patterns("photos", "_*"))
+        shutil.copytree(folder, project / folder, ignore=shutil.ignore_patterns("photos", "own", "all.pdf", "_*"))
     for file in (README, "CHANGELOG.md", "LICENSE", "CITATION.cff", "docs/_quarto.yml"):
         shutil.copy(file, project)
     for path in project.rglob("*.md"):

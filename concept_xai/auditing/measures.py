@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from .abnormal_checks import ABNORMAL_CHECKS
-from .checks import AuditContext
+from .checks import AuditContext, Check
 from .class_checks import CLASS_CHECKS
 from .concept_checks import ATTRIBUTE_CHECKS, CONCEPT_CHECKS
 from .decision_checks import DECISION_CHECKS
@@ -21,6 +21,7 @@ from .finding_checks import FINDING_CHECKS
 from .judge_checks import JUDGE_CHECKS
 from .map_checks import MAP_CHECKS
 from .results import Measure, Metric, Metrics, MetricTable, bootstrap_measure
+from ..metrics.bootstrap import jackknife
 
 # %% ../../nbs/auditing/14_measures.ipynb #a2869025
 SECTIONS = [
@@ -39,13 +40,15 @@ METRICS = {name: info for section in SECTIONS for name, info in section.metrics.
 
 # %% ../../nbs/auditing/14_measures.ipynb #4dddb8f0
 class Measurements:
-    "The `measures` of every check that can be run, and what each metric that applies `needs`."
+    "The `measures` of every check that can be run, or of `only` some, and what each metric that applies `needs`."
 
-    def __init__(self, audit: AuditContext) -> None:
+    def __init__(self, audit: AuditContext, only: Sequence[Check] = CHECKS) -> None:
         self.audit = audit
         self.measures: list[Measure] = []
         self.needs: dict[str, str] = {}
         for check in (check for section in SECTIONS if section.applies(audit) for check in section.checks.values()):
+            if check not in only:
+                continue
             unmet = [needs for is_met, needs in check.requires if not is_met(audit)]
             self.needs |= {name: unmet[0] if unmet else info.needs for name, info in check.metrics.items()}
             if not unmet:
@@ -60,6 +63,16 @@ class Measurements:
         single = {m.name: m for m in self.measures if not m.over and (among is None or m.divisible)}
         figures = {name: self._columns(single[name], among) for name in METRICS if name in single}
         return {name: columns[0] for name, columns in figures.items() if columns}
+
+    def blocks(self) -> dict[str, list[float]]:
+        "The jackknife's values of each single figure that is about the photos, for a paired test."
+        groups, values = self.audit.eval_set.groups, {}
+        for measure in (measure for measure in self.measures if not measure.over and not measure.units):
+            used = None if measure.used is None else measure.used.view(len(groups), -1).any(dim=1)
+            if used is None or used.any():
+                scale = 100 if METRICS[measure.name].share else 1
+                values[measure.name] = (scale * jackknife(measure.statistic, groups, used)).tolist()
+        return values
 
     def curves(self) -> dict[str, dict[float, Metric]]:
         "In the order of their titles."

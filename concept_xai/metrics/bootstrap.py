@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['MODEL', 'default_weights', 'ratio', 'macro_average', 'Statistic', 'group_ids', 'share_interval', 'Bootstrap',
-           'Estimate', 'confidence_intervals', 'confidence_interval', 'PairedDifference', 'paired_test', 'paired_tests']
+           'Estimate', 'confidence_intervals', 'confidence_interval', 'PairedDifference', 'paired_test', 'paired_tests',
+           'jackknife']
 
 # %% ../../nbs/metrics/01_bootstrap.ipynb #ed595363
 import math
@@ -146,3 +147,12 @@ def paired_tests(
     if "tries" in first and "tries" in second and first["tries"].any() and torch.equal(first["tries"], second["tries"]):
         tests["pointing"] = paired_test(first["hits"], second["hits"], first["tries"], groups)
     return tests
+
+# %% ../../nbs/metrics/01_bootstrap.ipynb #5f97bf67
+def jackknife(statistic: Statistic, groups: Tensor, used: Tensor | None = None, blocks: int = 40) -> Tensor:
+    "A value for each of at most so many `blocks` of the `groups` (photos,), whose mean is the figure on those `used`."
+    count = min(blocks, int(groups.max()) + 1)
+    rows = torch.arange(len(groups)) if used is None else used.nonzero()[:, 0]
+    weights = (groups[rows] % count != torch.arange(-1, count)[:, None]).double()  # the first row leaves none out
+    figures = statistic.metric(*(array[rows] for array in statistic.arrays), weights=weights)
+    return figures[0] + (count - 1) * (figures[1:].nanmean() - figures[1:]).nan_to_num()

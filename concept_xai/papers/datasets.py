@@ -7,6 +7,7 @@ __all__ = ['PARTS_BY_ATTRIBUTE', 'DATASETS', 'SUBSETS', 'subsample', 'with_test_
            'generated_birds', 'MissingDataError', 'DatasetEntry', 'load_set']
 
 # %% ../../nbs/papers/02_datasets.ipynb #b4a648ca
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
@@ -19,7 +20,7 @@ from ..data.dataset import Box, Concept, Dataset, Mark, Sample
 from ..data.images import inspect_photos, open_photo
 from ..data.labels import read_labels
 from ..data.supervision import read_regions
-from ..data.tables import write_table
+from ..data.tables import read_table, write_table
 from ..datasets.array_readers import write_printed_digits
 from ..datasets.birds import BIRD_TRAITS
 from ..datasets.catalogue import RELEASES, split_task
@@ -246,6 +247,17 @@ def _twenty_species(cub: Dataset) -> Dataset:
     return subsample(replace(cub, concepts=tuple(c for c in cub.concepts if c.classes != ())), train=20, test=15)
 
 
+def _boxed_cars(cars: Dataset) -> Dataset:
+    "Stretched to squares. Photos without marks of their own get our boxes, if we have any for them."
+    cars, boxes = crop_to_boxes(subsample(cars, train=20)), defaultdict(list)
+    for row in read_table(project_folder() / "concept_sets/boxes/cars20.csv", ["image", "part"]):
+        left, top, right, bottom = (2.24 * float(row[side]) for side in ("left", "top", "right", "bottom"))  # from %
+        boxes[row["image"]].append(Mark(row["part"], box=(left, top, right, bottom)))
+    return replace(
+        cars, samples=tuple(replace(s, annotations=s.annotations or (*boxes[s.name],)) for s in cars.samples)
+    )
+
+
 _CUB50 = DatasetEntry(
     "20 species of cub50",
     "cub",
@@ -256,7 +268,9 @@ _CUB50 = DatasetEntry(
     defaults_rows=True,
     options={"lcbm": {"preset": "cub"}},
 )
-_CIFAR_SMALL = DatasetEntry("cifar100-small", "cifar100", "cifar100-small", options={"bi-ice": {"epochs": 4}})
+_CIFAR_SMALL = DatasetEntry(
+    "cifar100-small", "cifar100", "cifar100-small", options={"bi-ice": {"epochs": 4, "augment_copies": 1}}
+)
 _BY_CLASS = ("Each photo has the attributes of its class, unless the folder has CUB's image_attribute_labels.txt.",)
 
 DATASETS = {
@@ -287,14 +301,17 @@ DATASETS = {
         top=5,
     ),
     "cars20": DatasetEntry(
-        "cars20, a stand-in for Stanford Cars",
+        "cars20, a stand-in for Stanford Cars, with model-labelled boxes",
         place="cars20",
         source="every tenth class of Stanford Cars, cropped to the cars",
         concepts="cars20",
         tables=True,
         subject="car",
-        prepare=lambda cars: crop_to_boxes(subsample(cars, train=20)),
-        notes=("Each photo is stretched to a square, so that the whole car is in view.",),
+        prepare=_boxed_cars,
+        notes=(
+            "Each photo is stretched to a square, so that the whole car is in view.",
+            "Any boxes of parts are model-labelled, on 20 test photos, and nobody has checked them.",
+        ),
         options={"lcbm": {"preset": "stanford-cars"}},
         most_seeds=1,
     ),
@@ -310,7 +327,20 @@ DATASETS = {
         options={"lcbm": {"preset": "fitzpatrick17k"}},
         most_seeds=1,
     ),
-    "cub50-cropped": DatasetEntry("cub50, cropped to the birds", "cub", "cub50", prepare=_for_bi_ice, notes=_BY_CLASS),
+    "cub50-cropped": DatasetEntry(
+        "cub50, cropped to the birds",
+        "cub",
+        "cub50",
+        prepare=_for_bi_ice,
+        notes=_BY_CLASS,
+        options={"bi-ice": {"augment": "rotation"}},  # also where the birds stand in for ImageNet
+    ),
+    "dogs20-whole": DatasetEntry(
+        "dogs20, a stand-in for 20 classes of ImageNet",
+        place="dogs20",
+        source="20 breeds of Stanford Dogs",
+        notes=("These are photos of ImageNet, so the backbone has probably seen the test photos too.",),
+    ),
     "cifar100-small": _CIFAR_SMALL,
     "cifar100-small-super": replace(
         _CIFAR_SMALL, title="cifar100-small, by super-class", place="cifar100-small::super-classes"

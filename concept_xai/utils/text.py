@@ -11,6 +11,7 @@ import itertools
 import os
 import re
 import shlex
+import textwrap
 from collections.abc import Container, Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 
@@ -85,9 +86,17 @@ def escape_latex(text: str) -> str:
     return " ".join(text.split()).translate(str.maketrans(escapes))
 
 
-def latex_table(rows: Sequence[Sequence[str]], columns: str) -> str:
-    "A `tabular` with these `columns`. The first of `rows` is its header."
-    header, *body = (" & ".join(map(escape_latex, cells)) + r" \\" for cells in rows)
+def latex_table(rows: Sequence[Sequence[str]], columns: str, heading_width: int = 0) -> str:
+    "A `tabular` with these `columns`. The first of `rows` is its header, in lines of at most `heading_width` letters."
+
+    def heading(text: str) -> str:
+        lines = (
+            [*map(escape_latex, textwrap.wrap(text, heading_width, break_long_words=False))] if heading_width else []
+        )
+        return r"\shortstack[r]{" + r"\\".join(lines) + "}" if lines[1:] else escape_latex(text)
+
+    header = " & ".join(map(heading, rows[0])) + r" \\"
+    body = (" & ".join(map(escape_latex, cells)) + r" \\" for cells in rows[1:])
     begin = rf"\begin{{tabular}}{{{columns}}}"
     return "\n".join([begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"])
 

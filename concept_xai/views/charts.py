@@ -24,13 +24,12 @@ from torch import Tensor
 
 from ..core.explanation import Explanation, class_indices
 from ..core.model import Model
-from ..utils.figures import BLUE, ORANGE, chart, with_literal_text
+from ..utils.figures import BLUE, ORANGE, SERIES_COLOURS, chart, with_literal_text
 from ..utils.messages import InputError
 from .plots import check_explanation, contribution_bars, draw_bars, shorten
 
 # %% ../../nbs/views/02_charts.ipynb #15c680c0
 _Numbers = ArrayLike | Tensor
-_PALETTE = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's, less the yellow
 
 
 def _array(values: _Numbers, what: str, *shape: int | None) -> NDArray[np.float64]:
@@ -129,7 +128,7 @@ def plot_tsne(
     axis = axis or chart(6, 4.6)[1]
     names = np.array(_labels(labels, 10**6))
     groups = list(dict.fromkeys(names.tolist()))
-    for name, colour, marker in zip(groups, cycle(_PALETTE), cycle("os^Dv"), strict=False):
+    for name, colour, marker in zip(groups, cycle(SERIES_COLOURS), cycle("os^Dv"), strict=False):
         members = plane[names == name]
         axis.scatter(members[:, 0], members[:, 1], s=12, c=colour, marker=marker, alpha=0.75, linewidths=0)
         if len(groups) <= 50:
@@ -147,7 +146,7 @@ _DASHES = ("-", "--", ":", "-.")
 def _series(series: Mapping[str, _Numbers], length: int | None) -> list[tuple[NDArray[np.float64], dict[str, str]]]:
     if not isinstance(series, Mapping) or not series:
         raise InputError("Give each series under its name, as in {'ours': [1, 2, 3]}.")
-    styles = ({"color": colour, "linestyle": dash} for colour, dash in zip(cycle(_PALETTE), cycle(_DASHES)))
+    styles = ({"color": colour, "linestyle": dash} for colour, dash in zip(cycle(SERIES_COLOURS), cycle(_DASHES)))
     return [(_array(values, f"values of {name!r}", length), next(styles)) for name, values in series.items()]
 
 

@@ -201,7 +201,7 @@ class Planted:
     [
         (lambda name: 50.0 if "healthy" in name else -50.0, "yes"),
         (lambda name: 50.0 if "healthy" in name or "031" in name else -50.0, "partly"),
-        (lambda name: 50.0 * (int(name[-5]) % 3 - 1), "no"),
+        (lambda name: 50.0 * (1 - int(name[-5]) % 3), "no"),
         (lambda name: -50.0, "no"),
     ],
 )

@@ -12,6 +12,7 @@ import threading
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs
+from weakref import WeakSet
 
 from .session import ClickSession
 from ..utils.messages import InputError
@@ -38,6 +39,7 @@ class _Handler(BaseHTTPRequestHandler):
             request = json.loads(self.rfile.read(length) if 0 <= length <= _MAX_REQUEST_BYTES else b"")
         except (ValueError, RecursionError):
             return self.send_error(HTTPStatus.BAD_REQUEST)
+        self.server.answering.add(threading.current_thread())
         self._answer("application/json", json.dumps(self.server.session.reply(request)))
         if request == {"do": "finish"}:
             threading.Thread(target=self.server.shutdown).start()
@@ -67,6 +69,7 @@ class ClickServer(ThreadingHTTPServer):
     "Serves `session` at its `address`. The `port` 0 is any free one."
 
     def __init__(self, session: ClickSession, port: int = 0) -> None:
+        self.answering = WeakSet[threading.Thread]()
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except (OSError, OverflowError) as error:
@@ -74,3 +77,9 @@ class ClickServer(ThreadingHTTPServer):
         self.session = session
         self.token = secrets.token_urlsafe(24)
         self.address = f"http://127.0.0.1:{self.server_port}/?token={self.token}"
+
+    def server_close(self) -> None:
+        "Python aborts if it exits while a thread that has used torch is ending. Idle connections are not waited for."
+        super().server_close()
+        for thread in list(self.answering):
+            thread.join()

@@ -7,10 +7,8 @@ nbs/methods/09_focused_ablation.ipynb shows the result.
 """
 
 import argparse
-import hashlib
 import json
 import logging
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -19,9 +17,9 @@ import torch
 from torch import Tensor
 
 import concept_xai as cx
-from concept_xai.auditing.edit_checks import ImageEditor, check_deletion, check_grafts, check_recolouring
+from concept_xai.auditing.edit_checks import check_deletion, check_grafts, check_recolouring
+from concept_xai.auditing.editor import ImageEditor
 from concept_xai.auditing.eval_set import EvalSet, make_eval_set
-from concept_xai.backbones.backbone import Backbone, Features
 from concept_xai.core.model import Model, explain_samples
 from concept_xai.core.reasons import present_concepts, top_five
 from concept_xai.data.dataset import Dataset
@@ -52,25 +50,7 @@ def fitted(data: Dataset, options: dict[str, object]) -> Model[Any]:
     return fit_plan(plan, load_networks(plan, torch.device("cpu")))
 
 
-def remembering(backbone: Backbone) -> Callable[[Tensor], Features]:
-    """The network of `backbone`, which all models share, run only once on each edited view."""
-    forward = backbone.read
-    known: dict[bytes, tuple[Tensor, Tensor]] = {}
-
-    def read(pixels: Tensor) -> Features:
-        keys = [hashlib.sha256(view.contiguous().numpy()).digest() for view in pixels]
-        if new := [row for row, key in enumerate(keys) if key not in known]:
-            grids, tokens, *_ = forward(pixels[new])
-            known.update(zip((keys[row] for row in new), zip(grids, tokens, strict=True), strict=True))
-        grids, tokens = (torch.stack(rows) for rows in zip(*(known[key] for key in keys), strict=True))
-        return Features(grids, tokens)
-
-    return read
-
-
-def spreads(
-    model: Model[Any], eval_set: EvalSet, labels: Tensor, read: Callable[[Tensor], Features], sample: int
-) -> dict[str, Tensor]:
+def spreads(model: Model[Any], eval_set: EvalSet, labels: Tensor, sample: int) -> dict[str, Tensor]:
     """Each figure and then its bootstrap draws. All models get the same draws, so their differences are paired."""
     photos = eval_set.photos
     everyone = Bootstrap(eval_set.groups)
@@ -91,14 +71,13 @@ def spreads(
     statistics["within a class"] = Statistic(ratio, *within_class_pairs(scores, labels, eval_set.classes))
     figures = {name: 100 * everyone.resample(statistic) for name, statistic in statistics.items()}
 
-    model.backbone.read = read  # type: ignore[method-assign, assignment]
     editor = ImageEditor(
         model, eval_set, torch.cat([batch.presence for batch in explanations]), sample, square=48, seed=0
     )
     measures = {"blacked out": next(check_deletion(editor))}
     more = replace(editor, sample=4 * sample)  # these take fewer passes, and each photo says less
     measures |= {"recoloured": next(check_recolouring(more)), "grafted": next(check_grafts(more, scores))}
-    for name, measure in measures.items():
+    for name, (measure, *_) in measures.items():
         draws = Bootstrap(eval_set.groups, measure.used)
         figures |= {
             name: draws.resample(measure.statistic),
@@ -115,7 +94,6 @@ def main() -> None:
     arguments = parser.parse_args()
     log.setLevel(logging.ERROR)
     folder = arguments.folder
-    read = None
     means, rows = {}, {}
     photos, concepts = folder / "CUB_200_2011", folder / "concepts.csv"
     clicked = {
@@ -127,9 +105,8 @@ def main() -> None:
         fits = []
         for file in files:
             model = fitted(clicked[file], options)
-            read = read or remembering(model.backbone)
             eval_set = make_eval_set(model, clicked[file])
-            fits.append(spreads(model, eval_set, labels, read, arguments.sample))
+            fits.append(spreads(model, eval_set, labels, arguments.sample))
             print(name, file, {figure: round(spread[0].item(), 3) for figure, spread in fits[-1].items()}, flush=True)
         means[name] = {figure: torch.stack([fit[figure] for fit in fits]).mean(dim=0) for figure in fits[0]}
         rows[name] = {

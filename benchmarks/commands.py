@@ -1,5 +1,6 @@
 """The rows of speed.py that time whole commands, each in a process of its own and with its start-up."""
 
+import json
 import os
 import statistics
 import subprocess
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import growth
 
 import concept_xai as cx
+from concept_xai.data.dataset import Sample
 from concept_xai.data.tables import write_table
 
 Row = tuple[str, str, str]  # the work, the figure and the target
@@ -66,29 +68,39 @@ def small_fit(folder: Path, step: int) -> list[object]:
     return fit_arguments(out / "images.csv", folder / "concepts.csv", out / "clicks.csv", scratch() / "run")
 
 
-def whole_commands(folder: Path) -> Iterator[Row]:
-    photos = [sample.path for sample in cx.load_data(folder).split("test")[:400]]
-    run = scratch() / "run"
-    explain = ["explain", run, *photos, "--json", run.with_suffix(".json")]
-    steps = {
-        "first fit": fit_arguments(folder, folder / "concepts.csv", folder / "clicks-20.csv", run),
-        "explain, 400 photos": explain,
-        "default audit": ["audit", run, folder],
-        "explain, once those photos are cached": explain,
-    }
-    for work, arguments in steps.items():
-        yield work, f"{command(*arguments).seconds:.1f} s", ""
-    (fewer := scratch() / "fewer.csv").write_text("".join((folder / "concepts.csv").read_text().splitlines(True)[:-1]))
-    again = command(*fit_arguments(folder, fewer, folder / "clicks-20.csv", scratch() / "run"), "--set", "validation=0")
-    yield "fit with other concepts, validation=0", f"{again.seconds:.1f} s", ""
+def bare_seconds(run: Path, photos: Sequence[Sample]) -> float:
+    """Those of bare.py, on the views that the model in `run` has of `photos`."""
+    view = cx.load(run).backbone.view
+    views = [(str(photo.path), view.geometry(photo.size).extent) for photo in photos]
+    (scratch() / "views.json").write_text(json.dumps(views))
+    return cost(Path(__file__).with_name("bare.py").read_text(), [scratch() / "views.json"]).seconds
 
 
-def start_up(folder: Path) -> Iterator[Row]:
-    command(*small_fit(folder, 15), "--epochs", 1)
-    explain = ["explain", scratch() / "run", next(folder.rglob("*.jpg"))]
-    pairs = [(command(*explain).seconds, cost("import torch").seconds) for _ in range(7)]
+def targets(folder: Path) -> Iterator[Row]:
+    """With the default settings. Each baseline runs right beside its command, against a drifting machine."""
+    data, run, other = cx.load_data(folder), scratch() / "run", scratch() / "other"
+    fit = ["fit", folder, "--overwrite", "--concepts"]
+    first = command(*fit, folder / "concepts.csv", "--clicks", folder / "clicks-20.csv", "--out", run)
+    yield "first fit / bare backbone", ratio(first.seconds, bare_seconds(run, data.split("train"))), "at most 1.25"
+
+    (fewer := scratch() / "fewer.csv").write_text("".join((folder / "concepts.csv").read_text().splitlines(True)[:-9]))
+    again = command(*fit, fewer, "--clicks", folder / "clicks-20b.csv", "--out", other)
+    yield "fit with other concepts and clicks / first", ratio(again.seconds, first.seconds), "at most 0.12"
+
+    audit = command("audit", run, folder)
+    yield "audit of unread test photos / first fit", ratio(audit.seconds, first.seconds), "at most 0.8"
+    reread = command("audit", run, folder, "--seed", 1)  # which edits other photos
+    yield "audit of read test photos / first fit", ratio(reread.seconds, first.seconds), "at most 0.8"
+    yield "audit of the second fit / first fit", ratio(command("audit", other, folder).seconds, first.seconds), ""
+
+    photos = data.split("test")[:400]
+    many = command("explain", run, *(photo.path for photo in photos), "--json", run.with_suffix(".json"), cache="empty")
+    yield "explain, 400 photos / bare backbone", ratio(many.seconds, bare_seconds(run, photos)), "at most 1.1"
+    pairs = [(command("explain", run, photos[0].path).seconds, cost("import torch").seconds) for _ in range(7)]
     ours, baseline = (statistics.median(each) for each in zip(*pairs, strict=True))
-    yield "explain, one photo / import torch", ratio(ours, baseline), "under 2"
+    yield "explain, one photo / import torch", ratio(ours, baseline), "at most 1.4"
+    peaks = {"first fit": first, "second fit": again, "audit": audit, "explain": many}
+    yield "peak memory in GB", ", ".join(f"{name} {one.gigabytes:.2f}" for name, one in peaks.items()), "under 2"
 
 
 def beside_busy(fit: Sequence[object], name: str) -> Row:

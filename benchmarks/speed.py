@@ -3,8 +3,7 @@
     python benchmarks/speed.py FOLDER [ROW]...
 
 FOLDER is a sample of CUB with concepts.csv and clicks-20.csv. Each row starts with an empty cache, and with its
-downloads done. A bare network gets the same files, opened and scaled by Pillow, in batches of 16 and in the fastest
-precision that the processor has.
+downloads done. The first two rows, `targets` and `python`, give the table in docs/speed.md.
 """
 
 import argparse
@@ -32,7 +31,6 @@ from PIL import Image, ImageOps
 from pytorch_grad_cam import GradCAM
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 from torch import nn
-from torchvision.transforms.functional import normalize, to_tensor
 
 import concept_xai as cx
 from concept_xai.backbones.encoder import Encoder, has_bfloat16
@@ -41,10 +39,9 @@ from concept_xai.cli.outputs import write_explanations
 from concept_xai.core.model import explain_batches
 from concept_xai.core.options import Options
 from concept_xai.data.dataset import Dataset
-from concept_xai.data.geometry import View, upsample
+from concept_xai.data.geometry import upsample
 from concept_xai.data.images import open_photo
 from concept_xai.teachers.clip import ClipTeacher
-from concept_xai.utils.messages import batches
 
 BFLOAT16 = has_bfloat16(torch.device("cpu"))
 
@@ -60,18 +57,10 @@ def birds(folder: Path, clicks: str = "clicks-20.csv") -> Dataset:
 
 
 def briefly(folder: Path, method: str, backbone: str) -> Any:
-    """A model for 72 concepts, from the 20 clicked photos. It sees the centre square, as the bare backbone does."""
+    """A model for 72 concepts, from the 20 clicked photos. It sees the centre square."""
     data = birds(folder)
     few = replace(data, samples=tuple(sample for sample in data.samples if sample.marks))
     return cx.fit(few, method, teacher="clicks", backbone=backbone, view="centre", epochs=1, device="cpu")
-
-
-@torch.inference_mode()
-def bare(network: nn.Module, photos: Sequence[Path]) -> None:
-    for batch in batches(photos, 16):
-        views = [to_tensor(ImageOps.fit(Image.open(path).convert("RGB"), (224, 224))) for path in batch]
-        with torch.autocast("cpu", torch.bfloat16, enabled=BFLOAT16):
-            network(normalize(torch.stack(views), list(View.mean), list(View.std)))
 
 
 class Scores(nn.Module):
@@ -102,15 +91,6 @@ def explaining(model: Any, photos: Sequence[Path]) -> float:
     )
 
 
-def explain(folder: Path) -> Iterator[Row]:
-    model, photos = briefly(folder, "focused", DEFAULT_BACKBONE), [s.path for s in birds(folder).split("test")[:400]]
-    network = transformers.AutoModel.from_pretrained(DEFAULT_BACKBONE)
-    bare(network, photos[:16])
-    before = seconds(lambda: bare(network, photos[:192]))  # half before and half after, against a drifting machine
-    ours, after = explaining(model, photos), seconds(lambda: bare(network, photos[192:]))
-    yield "explain, 400 photos with JSON / backbone", ratio(ours, before + after), "at most 1.25"
-
-
 def large_photos(folder: Path) -> Iterator[Row]:
     """The sample's photos are enlarged, and given as much noise as makes their files as long as a phone's."""
     model, rng = briefly(folder, "focused", DEFAULT_BACKBONE), np.random.default_rng(0)
@@ -127,25 +107,18 @@ def large_photos(folder: Path) -> Iterator[Row]:
     yield f"explain, 12 megapixels ({megabytes:.1f} MB) / 256 px", ratio(times[0], times[1]), "at most 2"
 
 
-def fit(folder: Path) -> Iterator[Row]:
-    def other() -> None:
-        data = birds(folder, sorted(folder.glob("clicks-20*.csv"))[0].name)
-        cx.fit(replace(data, concepts=data.concepts[2:]), view="centre", device="cpu")
-
-    network = transformers.AutoModel.from_pretrained(DEFAULT_BACKBONE)
-    photos, passes = [sample.path for sample in birds(folder).split("train")], list[int]()
-    bare(network, photos[:16])
-    before = seconds(lambda: bare(network, photos[:752]))
-    first = seconds(lambda: cx.fit(birds(folder), view="centre", device="cpu"))
-    yield "first fit / backbone", ratio(first, before + seconds(lambda: bare(network, photos[752:]))), "at most 1.3"
+def fit_in_python(folder: Path) -> Iterator[Row]:
+    """As in a notebook, where the libraries have been imported and the data has been loaded."""
+    passes, first_data, data = list[int](), birds(folder), birds(folder, "clicks-20b.csv")
 
     def count(module: nn.Module, inputs: Any) -> None:
         if isinstance(module, nn.Conv2d):
             passes.append(len(inputs[0]))
 
+    first = seconds(lambda: cx.fit(first_data, device="cpu"))
     with nn.modules.module.register_module_forward_pre_hook(count):
-        second = seconds(other)
-    yield "second fit / first", ratio(second, first), "at most 0.2"
+        second = seconds(lambda: cx.fit(replace(data, concepts=data.concepts[2:]), device="cpu"))
+    yield "in Python: second fit / first", ratio(second, first), "at most 0.12"
     yield "its passes over photos", str(sum(size for size in passes if size > 1)), "0"  # a lone one is the test pattern
 
 
@@ -174,9 +147,8 @@ def help_text(folder: Path) -> Iterator[Row]:
     yield "modules of torch that --help imports", str(sum("torch" in line for line in imports)), "0"
 
 
-ROWS = {"maps": maps, "explain": explain, "fit": fit, "crops": crops, "help": help_text}
-ROWS |= {"large": large_photos, "start": commands.start_up, "busy": commands.beside_busy_processes}
-ROWS |= {"table": commands.table_growth, "commands": commands.whole_commands}
+ROWS = {"targets": commands.targets, "python": fit_in_python, "maps": maps, "crops": crops, "help": help_text}
+ROWS |= {"large": large_photos, "busy": commands.beside_busy_processes, "table": commands.table_growth}
 ROWS |= {"growth": growth.ten_times, "wide": growth.wide}
 
 

@@ -186,7 +186,7 @@ def audit(
     data: Dataset,
     *,
     by: str | Sequence[str] = (),
-    sample: int = 100,
+    sample: int | None = None,
     training_sample: int = 3000,
     square: int = 0,
     top: int = 10,
@@ -196,14 +196,16 @@ def audit(
 ) -> Audit:
     """Measure whether `model` can be believed, on those photos of `data` that did not teach it.
 
-    `by` names columns of the image list to break the figures down by. `sample` photos are edited and explained again,
-    and the fitted controls learn from at most `training_sample`. A `square` of so many pixels in 224 around a point
-    stands in for a part's box. `top` is the number of concepts whose precision and recall are scored. A `judge`
-    is sent some of the photos, and its answers give further, model-labelled figures. Maps and deletions are scored on
-    all concepts that a photo has or, with `pairs`, on those of them that are `top` by "contribution" or by "score".
+    `by` names columns of the image list to break the figures down by. `sample` photos are edited and explained again:
+    by default from 20 to 100, as far as a verdict is in doubt. The fitted controls learn from at most
+    `training_sample`. A `square` of so many pixels in 224 around a point stands in for a part's box. `top` is the
+    number of concepts whose precision and recall are scored. A `judge` is sent some of the photos, and its answers give
+    further, model-labelled figures. Maps and deletions are scored on all concepts that a photo has or, with `pairs`,
+    on those of them that are `top` by "contribution" or by "score".
     """
     check_data(data)
-    numbers = {"sample": sample, "training_sample": training_sample, "square": square, "top": top, "seed": seed}
+    numbers = {} if sample is None else {"sample": sample}
+    numbers |= {"training_sample": training_sample, "square": square, "top": top, "seed": seed}
     _check_settings(numbers, pairs)
     eval_set = make_eval_set(model, data)
     columns = [by] if isinstance(by, str) else by or ()

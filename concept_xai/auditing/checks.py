@@ -34,11 +34,11 @@ class AuditContext:
     predictions: Predictions
     judge: Judge | None
     pairs: str
-    sample: int
     training_sample: int
     square: int
     top: int
     seed: int
+    sample: int | None = None  # by default the edits have a budget
     _shared: dict[object, Any] = field(default_factory=dict, init=False)
 
     @cached_property

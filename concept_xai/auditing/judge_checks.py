@@ -132,8 +132,8 @@ def _judged_places(audit: AuditContext) -> Iterator[Measure]:
     judgement = audit.shared(run_judge)
     confirmed = (judgement.answered == 1) & audit.top_picks(audit.pairs)
     note = f"top {audit.top}, {judgement.label}"
-    editor = audit.shared(make_editor)
-    for measure in (*measure_masks(audit, confirmed, note), *check_deletion(editor, confirmed, note)):
+    deletions = next(check_deletion(audit.shared(make_editor), confirmed, note), []) if audit.sample != 0 else []
+    for measure in (*measure_masks(audit, confirmed, note), *deletions):
         if not measure.over:
             yield replace(measure, name=f"judged_{measure.name}")
 

@@ -49,6 +49,7 @@ class Features(NamedTuple):
     token: Tensor  # (batch, width), for the whole image
     colours: Tensor | None = None  # (batch, positions, bins): each position's colour histogram
     patches: Sequence[Tensor] = ()  # of the view's `blocks`: batches of like shape, each (photos, rows, columns, depth)
+    pooled: Sequence[Tensor] = ()  # in training only: what a method has made of the grid, and reads in its place
 
     @classmethod
     def joined(cls, batches: Sequence["Features"]) -> "Features":
@@ -243,12 +244,12 @@ class Backbone(nn.Module):
     def _read_tiles(self, normalised: Tensor) -> Features:
         tiles = _cut_into_tiles(normalised, self.view.tile)
         pieces = [tiles] if torch.compiler.is_compiling() else tiles.split(8)  # a traced graph cannot loop
-        grid, token, _, patches = Features.joined([self._read_whole(piece) for piece in pieces])
+        joined = Features.joined([self._read_whole(piece) for piece in pieces])
         down, across = (side // self.view.tile for side in normalised.shape[2:])
         return Features(
-            _join_tiles(grid, down, across),
-            torch.unflatten(token, 0, (-1, down * across)).mean(dim=1),
-            patches=[_join_tiles(torch.cat(list(patches)), down, across)],
+            _join_tiles(joined.grid, down, across),
+            torch.unflatten(joined.token, 0, (-1, down * across)).mean(dim=1),
+            patches=[_join_tiles(torch.cat(list(joined.patches)), down, across)],
         )
 
     def batch_size(self, photos: int) -> int:

@@ -6,6 +6,7 @@
 __all__ = ['open_sample', 'open_samples', 'may_be_reduced', 'CacheFullError', 'PhotoCache']
 
 # %% ../../nbs/backbones/06_photo_cache.ipynb #e4c088fe
+import hashlib
 import math
 import os
 import re
@@ -98,17 +99,26 @@ class PhotoCache:
     def fill(self, samples: Sequence[Sample], task: str, batch_size: int = 16, quicker: str = "") -> None:
         "Compute what is missing, or raise `CacheFullError` at once. `quicker` is the advice if that takes long."
         _check_unchanged(samples)
-        missing = self._missing(samples)
-        if not all(is_writable(self.folder / start / "entry") for start in {s.digest[:2] for s in missing}):
-            self._temporary = temporary_entry(self.folder)
-            missing = self._missing(missing)
-        _check_space(self._temporary or self.folder, len(missing) * self._bytes)
+        missing = self._writable(self._missing(samples))
+        self.check_space(len(missing))
         if not is_single_process():
             names = broadcast(lambda: set(map(self._entry, missing)))
             wanted = [sample for name, sample in {self._entry(s): s for s in samples}.items() if name in names]
             map_sharded(lambda shard: self._store(self._missing(shard), task, batch_size, quicker), wanted)
             missing = self._missing(missing)  # if the machines do not share one cache
         self._store(missing, task, batch_size, quicker)
+
+    def check_space(self, photos: int) -> None:
+        "Raise `CacheFullError` unless there is room for so many more `photos`."
+        _check_space(self._temporary or self.folder, photos * self._bytes)
+
+    def read_views(self, views: Sequence[Image.Image]) -> Tensor:
+        "As `read`, for views that have no file. They are known by their pixels, and computed if they are missing."
+        digests = [hashlib.sha256(f"{view.size}".encode() + view.tobytes()).hexdigest() for view in views]
+        samples = [Sample("an edited photo", Path(), "", digest=digest) for digest in digests]
+        if missing := self._writable(self._missing(samples)):
+            self._write(missing, (views[digests.index(sample.digest)] for sample in missing))
+        return self.read(samples)
 
     def holds(self, sample: Sample) -> bool:
         return self._is_complete(self._path(sample))
@@ -150,12 +160,22 @@ class PhotoCache:
             missing = sorted(missing, key=lambda sample: view.geometry(sample.size).extent)
         photos = open_samples(missing, self.min_side, self.view)
         for batch in progress(batches(missing, batch_size), task, quicker=quicker):
-            with torch.no_grad():
-                arrays = self.compute(islice(photos, len(batch))).half().cpu()
-            _check_unchanged(batch)
-            for sample, array in zip(batch, arrays, strict=True):
-                if not array.isfinite().all():
-                    raise InputError(f"The features of {sample.name} are too large or not numbers. Check the backbone.")
-                with atomic_write((self._temporary or self.folder) / self._entry(sample)) as draft:
-                    draft.write_bytes(array.numpy().tobytes())
+            self._write(batch, islice(photos, len(batch)))
         return []
+
+    def _writable(self, missing: list[Sample]) -> list[Sample]:
+        "What is still `missing` once a temporary folder stands in for a cache that cannot be written."
+        if all(is_writable(self.folder / start / "entry") for start in {sample.digest[:2] for sample in missing}):
+            return missing
+        self._temporary = temporary_entry(self.folder)
+        return self._missing(missing)
+
+    @torch.no_grad()
+    def _write(self, samples: Sequence[Sample], photos: Iterable[Image.Image]) -> None:
+        arrays = self.compute(photos).half().cpu()
+        _check_unchanged(samples)
+        for sample, array in zip(samples, arrays, strict=True):
+            if not array.isfinite().all():
+                raise InputError(f"The features of {sample.name} are too large or not numbers. Check the backbone.")
+            with atomic_write((self._temporary or self.folder) / self._entry(sample)) as draft:
+                draft.write_bytes(array.numpy().tobytes())

@@ -7,6 +7,8 @@ __all__ = ['parse_command', 'main']
 
 # %% ../../nbs/cli/04_parser.ipynb #daa88e0d
 import argparse
+import atexit
+import gc
 import io
 import os
 import re
@@ -217,7 +219,7 @@ def _add_explaining_commands(command: Callable[..., _Flags]) -> None:
     add("--latex FILE", "write its tables for LaTeX", Path)
     add = add.group("checks", "what to measure")
     add("--by COLUMN", "break the figures down by a column of the image list", action="append")
-    add("--sample N", "photos to edit and explain again; 0 for none (default: 100)", int)
+    add("--sample N", "photos to edit and explain again; 0 for none (default: 20 to 100, as needed)", int)
     add("--training-sample N", "training photos for the fitted controls (default: 3000)", int)
     add("--square N", "let a square of N px in 224 around a point stand in for its box", int)
     add("--top N", "concepts whose precision and recall are scored (default: 10)", int)
@@ -319,11 +321,19 @@ def _choose_thread_waiting() -> None:
         os.environ["OMP_WAIT_POLICY"] = "passive"
 
 
+def _collect_garbage_seldom() -> None:
+    "Importing torch makes 180,000 lasting objects, which Python would search many times, and again as it exits."
+    if "torch" not in sys.modules:  # otherwise the process is not ours
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     "Run a command. The status is 0 for success, 2 for a mistake that the user can fix, and 130 if interrupted."
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console that lacks a letter must not stop the command
     _choose_thread_waiting()
+    _collect_garbage_seldom()
     try:
         call = parse_command(argv)
         if process_info().world_size > 1 and call.func is not commands.run_fit:

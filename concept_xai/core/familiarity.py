@@ -20,8 +20,11 @@ def _centres(points: Tensor) -> Tensor:
     "From (groups, width) to unit vectors (centres, width)."
     if len(points) < 2 * _LEAST_GROUPS:
         return F.normalize(points.mean(dim=0, keepdim=True))
-    left, _, _ = torch.linalg.svd(points - points.mean(dim=0), full_matrices=False)
-    return torch.cat([_centres(points[half]) for half in left[:, 0].argsort(stable=True).chunk(2)])
+    centred = points - points.mean(dim=0)
+    along = centred @ centred[centred.norm(dim=1).argmax()]
+    for _ in range(15):  # power iteration, since only the first direction is needed
+        along = centred @ F.normalize(along @ centred, dim=0)
+    return torch.cat([_centres(points[half]) for half in along.argsort(stable=True).chunk(2)])
 
 
 def _familiarity(tokens: Tensor, centres: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from ..backbones.backbone import Backbone, Features
-from ..backbones.encoder import EncodedPhotos, Encoder
+from ..backbones.encoder import EncodedPhotos, Encoder, FeatureSource
 from ..backbones.sources import DEFAULT_BACKBONE
 from .abnormality import HeldOut
 from .batches import Batch, TrainingData
@@ -202,7 +202,11 @@ class Model(nn.Module, ABC, Generic[_Options]):
         return Requirements(require_concepts(data), cls.uses_teacher, truth=True, departures=cls.departures)
 
     def on_fit_start(self, train_data: TrainingData) -> None:
-        "Called before the loop. The hooks run without gradients, and all but the next one in eval mode."
+        "Called before the loop. The hooks run without gradients, and all but `on_step_end` in eval mode."
+
+    def loop_features(self, train_data: TrainingData) -> FeatureSource:
+        "Called next. It may pool once what no step will change, for the loop and `on_fit_end` to read."
+        return train_data.features
 
     def on_step_end(self) -> None:
         "Called after each step of the optimiser."

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..backbones.backbone import Backbone, Features
+from ..backbones.encoder import FeatureSource
 from ..core.batches import Batch, TrainingData
 from ..core.layers import ConceptMaps, concept_loss
 from ..core.model import ModelOutput, Requirements, TeacherChoice, require_concepts
@@ -27,6 +28,7 @@ from .attention import FocusedAttention, correct_parts, drop_parts, keep_fractio
 from .attribute_reader import AttributeReader
 from .finding_reader import FindingOptions, FindingReader, findings_table
 from .part_reader import PartOptions, PartReader
+from .pooling import fit_attention, pooled_source
 from .readers import AttentionModel, ColourLayer, Reader
 from ..metrics.interventions import typical_scores
 from ..teachers.names import NamesTeacher
@@ -57,6 +59,7 @@ _PLAIN = {
 }  # their defaults were chosen for parts
 _WITH_FINDINGS = {**_PLAIN, "weight_decay": 0.2, "concept_weight": 5}
 _TABLE_AS_HEAD = {"weight_decay": 1, "batch_size": 8, "learning_rate": 4e-3}
+_MANY_PHOTOS = {"batch_size": 64, "learning_rate": 0.02, "epochs": 12}  # as good, in under half of the steps
 _UNTAUGHT = {**_PLAIN, "sharpness": 1, "concept_weight": 50, "place_weight": 0, "sight_weight": 0, "part_dropout": 0.3}
 
 # %% ../../nbs/methods/04_focused.ipynb #c415571b
@@ -165,6 +168,8 @@ class Focused(AttentionModel[FocusedOptions]):
             defaults |= {} if finetune else {"validation": 0}
         if choice.optional:
             defaults |= _UNTAUGHT
+        elif not finetune and all(c.part and not c.finding for c in data.concepts) and choice.teacher.reads_marks:
+            defaults |= _MANY_PHOTOS if len(data.split("train")) >= 1200 else {}
         return defaults
 
     @classmethod
@@ -188,6 +193,9 @@ class Focused(AttentionModel[FocusedOptions]):
         attended = self.attend(features)
         return output._replace(presence=self._join(reader.presence(attended, output.scores) for reader in self.readers))
 
+    def classify(self, features: Features) -> Tensor:
+        return self.head.forward(self._gated_scores(features)) if features.pooled else super().classify(features)
+
     def similarity(self, features: Features) -> Tensor:
         "A concept's prototype lies halfway between the direction that finds its part and the one that reads it."
         where = self._join(F.normalize(reader.directions(self))[self.focus.part_of].T for reader in self.readers).T
@@ -202,10 +210,9 @@ class Focused(AttentionModel[FocusedOptions]):
         terms = [reader.learn(self, batch, attended, labels) for reader in self.readers]
         losses = {name: loss for term in terms for name, loss in term.losses.items()}
         if self.options.mixup_weight:
-            blends = [self._mixup_loss(batch, attended.concept_logits, labels == 0, 1 + n) for n in range(_DRAWS)]
-            losses["mixup"] = self.options.mixup_weight * torch.stack(blends).mean()
+            losses["mixup"] = self.options.mixup_weight * self._mixup_loss(batch, attended.concept_logits, labels == 0)
         scores = attended.gate * self._join(term.scores for term in terms)
-        losses["class"] = torch.stack([self._class_loss(batch, scores) for _ in range(_DRAWS)]).mean()
+        losses["class"] = self._class_loss(batch, scores)
         losses["l1"] = self.options.head_l1 * self.head.weight.abs().sum(dim=1).mean()
         logits, known = self._join(term.logits for term in terms), self._join(term.labels for term in terms)
         losses["concept"] = self.options.concept_weight * concept_loss(logits, known)
@@ -213,19 +220,25 @@ class Focused(AttentionModel[FocusedOptions]):
 
     def _class_loss(self, batch: Batch, scores: Tensor) -> Tensor:
         "For `scores` (batch, concepts), of which some parts are corrected and some dropped."
-        parts, part_of = scores.new_empty(len(scores), len(self.focus.gated)), self.focus.part_of
+        parts, part_of = scores.new_empty(len(scores), _DRAWS, len(self.focus.gated)), self.focus.part_of
+        scores = scores[:, None]
         if self.corrected_share:
-            share = 2 * self.corrected_share * batch_rand_like(parts[:, :1])
-            corrected = (batch_rand_like(parts) < share)[:, part_of] & (self.typical[1] > self.typical[0])
-            scores = correct_parts(scores, batch.truth, self.typical, corrected)
+            share = 2 * self.corrected_share * batch_rand_like(parts[..., :1])
+            corrected = (batch_rand_like(parts) < share)[..., part_of] & (self.typical[1] > self.typical[0])
+            scores = correct_parts(scores, batch.truth[:, None], self.typical, corrected)
         if self.part_dropout:
-            scores = scores * drop_parts(parts, self.part_dropout)[:, part_of]
-        return batch.class_loss(self.head(scores))
+            scores = scores * drop_parts(parts, self.part_dropout)[..., part_of]
+        return self._mean_loss(batch, scores, F.one_hot(batch.classes, len(self.classes))[:, None])
 
-    def _mixup_loss(self, batch: Batch, logits: Tensor, absent: Tensor, steps: int) -> Tensor:
-        mixed, classes = mix_up(logits, F.one_hot(batch.classes, len(self.classes)).to(logits), steps)
-        scores = self._join(reader.scores(self, mixed, absent) for reader in self.readers)
-        return (batch.sample_weight * F.cross_entropy(self.head(scores), classes, reduction="none")).mean()
+    def _mixup_loss(self, batch: Batch, logits: Tensor, absent: Tensor) -> Tensor:
+        mixed, classes = mix_up(logits, F.one_hot(batch.classes, len(self.classes)).to(logits), _DRAWS)
+        scores = self._join(reader.scores(self, mixed, absent[:, None]) for reader in self.readers)
+        return self._mean_loss(batch, scores, classes)
+
+    def _mean_loss(self, batch: Batch, scores: Tensor, classes: Tensor) -> Tensor:
+        "The head's cross-entropy for `scores` (batch, draws, concepts) and `classes` (batch, draws or 1, classes)."
+        losses = -(classes * self.head.forward(scores).log_softmax(dim=2)).sum(dim=2)
+        return (batch.sample_weight[:, None] * losses).mean()
 
     def lr_scale(self, name: str) -> float:
         "A step moves a patch's logit in proportion to its channels. The rate was chosen for 768 of them."
@@ -251,6 +264,13 @@ class Focused(AttentionModel[FocusedOptions]):
             reader.on_fit_start(self, train_data)
         if self._decider:
             self.head.weight.copy_(self._decider.get_buffer("table"))  # for the validation of each epoch
+        parts_only = not any(concept.finding for concept in self.vocabulary)
+        taught = self.options.place_weight > 0 and train_data.teacher.reads_marks  # CLIP's maps are too vague
+        if self.options.attention_first and parts_only and taught and not self.provenance.finetuned:
+            self.focus.where.requires_grad_(not fit_attention(self, train_data))
+
+    def loop_features(self, train_data: TrainingData) -> FeatureSource:
+        return train_data.features if self.focus.where.weight.requires_grad else pooled_source(self, train_data)
 
     def on_epoch_end(self, train_data: TrainingData, epoch: int) -> None:
         for reader in self.readers:
@@ -267,8 +287,10 @@ class Focused(AttentionModel[FocusedOptions]):
         return attended.gate * self._join(reader.scores(self, attended.concept_logits) for reader in self.readers)
 
     def on_fit_end(self, train_data: TrainingData) -> None:
+        self.focus.where.requires_grad_()
         if self.options.concepts_per_class and not self._decider:
-            super().on_fit_end(train_data)  # the sparse head is fitted to whole photos, and needs neither correction
+            scores = train_data.collect(lambda one: self._gated_scores(one) if one.pooled else self.read(one).scores)
+            self.fit_head(train_data, scores)  # it is fitted to whole photos, and needs neither correction
             return
         if self._decider:
             self._decider.settle_decision(self, train_data)

@@ -61,7 +61,7 @@ def _optimiser(model: Model[Any], steps: int) -> tuple[Optimizer, LambdaLR]:
     body = [weight for weight in model.backbone.parameters() if weight.requires_grad]
     groups = [{"params": weights, "lr": lr_scale * options.learning_rate} for lr_scale, weights in by_lr_scale.items()]
     groups += [{"params": body, "lr": options.backbone_learning_rate, "weight_decay": options.backbone_weight_decay}]
-    fused = True if model.backbone.device.type == "cuda" else None
+    fused = True if model.backbone.device.type in ("cpu", "cuda") else None
     kind = partial(torch.optim.SGD, momentum=0.9) if options.optimiser == "sgd" else torch.optim.AdamW
     optimiser = kind(groups, weight_decay=options.weight_decay, fused=fused)
     return optimiser, LambdaLR(
@@ -182,7 +182,8 @@ def train(model: Model[Any], train_data: TrainingData, stop: int = 0, callbacks:
     model.train().backbone.train(model.provenance.finetuned).requires_grad_(model.provenance.finetuned)
     with eval_mode(model):
         model.on_fit_start(train_data)
-    sync_from_main(model, model.trained_weights())
+        sync_from_main(model, model.trained_weights())
+        train_data = replace(train_data, features=model.loop_features(train_data))
     history = _loop(model, train_data, stop, callbacks)
     with eval_mode(model):
         model.on_fit_end(train_data)

@@ -13,9 +13,11 @@ from fixtures.planted_models import FAULTY_READERS, faulty_model, planted_model,
 from torch import nn
 
 import concept_xai as cx
-from concept_xai.auditing.edit_checks import ImageEditor
+from concept_xai.auditing import edit_checks
+from concept_xai.auditing.editor import ImageEditor
 from concept_xai.auditing.measures import SECTIONS
 from concept_xai.backbones.backbone import Backbone
+from concept_xai.backbones.encoder import Encoder
 from concept_xai.data.dataset import Concept, Mark
 from concept_xai.datasets.birds import BIRD_CONCEPTS, Bird
 from concept_xai.datasets.synthetic_dataset import make_species
@@ -310,6 +312,49 @@ def test_an_untouched_view_is_not_explained_again_and_the_figures_stay(focused, 
     monkeypatch.setattr(ImageEditor, "explain", counted)
     (ours, passes), (theirs, more) = audit(focused), audit(SimpleNamespace(explain=focused.explain))
     assert ours == pytest.approx(theirs, abs=2e-3) and ours[0] > 0.02 and 3 <= more - passes < 9
+
+
+EDITED = ("deletion_difference", "recolouring", "graft", "background_accuracy")
+
+
+@pytest.mark.parametrize("name", ["perfect", "reads the background"])
+def test_the_budget_gives_the_verdict_of_a_fixed_sample_and_each_figure_is_that_of_its_photos(name):
+    result = cx.audit(faulty_model(name), tile_dataset(), training_sample=0)
+    assert [item[:2] for item in result.verdict] == [item[:2] for item in audited(name).verdict]
+    fall = result.metrics["deletion_difference"]
+    fixed = cx.audit(faulty_model(name), tile_dataset(), sample=fall.n, training_sample=0)
+    assert fall == fixed.metrics["deletion_difference"] and "sample" not in result.settings
+    assert (fall.n == 20) == (name == "perfect")  # a margin of zero lies too near the line at 0.05 to stop
+
+
+def test_without_a_budget_left_each_check_keeps_its_first_round_and_a_named_sample_is_whole(monkeypatch):
+    monkeypatch.setattr(edit_checks, "EDIT_BUDGET", 0)
+    model = faulty_model("recites the class")
+    for sample, photos in ((None, 20), (30, 30)):
+        metrics = cx.audit(model, tile_dataset(), sample=sample, training_sample=0).metrics
+        assert {metrics[name].n for name in EDITED if name in metrics} == {photos}
+
+
+def test_edited_photos_pass_the_backbone_once_for_all_models_and_the_figures_stay(small, monkeypatch):
+    def audit(model):
+        passes.clear()
+        metrics = cx.audit(model, data, sample=4, training_sample=0).metrics
+        return [metrics[name].value for name in EDITED], sum(passes) - 13  # one example, and 12 redrawn birds
+
+    def counted(encoder, pixels):
+        passes.append(len(pixels))
+        return encode(encoder, pixels)
+
+    data = cx.load_data("images", concepts="concepts.csv", regions="truth/boxes.csv")
+    passes, encode = [], Encoder.encode
+    options = {"validation": 0, "backbone_precision": "bf16"}  # with which even this small backbone is cached
+    first, second = (cx.fit(small, backbone="tiny-birds", epochs=3, seed=seed, options=options) for seed in (0, 1))
+    monkeypatch.setattr(Encoder, "encode", counted)
+    audit(first)
+    figures, count = audit(second)
+    monkeypatch.setenv("CONCEPT_XAI_CACHE_LIMIT", "0")
+    uncached, more = audit(second)
+    assert count == 0 and more > 30 and figures == pytest.approx(uncached, abs=1e-3)
 
 
 def test_photos_that_taught_are_never_scored(focused, birds):

@@ -143,8 +143,8 @@ def test_labels_overrule_the_class_table(bird_folder):
 def test_a_loss_that_is_not_finite_stops_the_fit(small):
     with pytest.raises(cx.InputError, match=r"loss is (nan|inf) at step \d of epoch.*Lower the learning rate"):
         quick(small, epochs=9, options={"learning_rate": 1e30})
-    with pytest.raises(cx.InputError, match="place loss is inf before any training"):
-        quick(small, options={"place_weight": 1e39})
+    with pytest.raises(cx.InputError, match="sight loss is inf before any training"):
+        quick(small, options={"sight_weight": 1e39})
     with pytest.raises(cx.InputError, match="not numbers"):  # the only step is the last, and no loss follows it
         quick(small, epochs=1, options={"learning_rate": 1e30, "batch_size": 64})
 

@@ -11,8 +11,9 @@ from torch import nn
 
 import concept_xai as cx
 from concept_xai.core.reasons import concept_label
-from concept_xai.data.dataset import Mark
+from concept_xai.data.dataset import Concept, Mark
 from concept_xai.data.tables import write_table
+from concept_xai.methods import pooling
 
 STORED = Path(__file__).parent / "stored"
 SPOTS = {"healthy": None, "rust": (200, 60, 30), "mildew": (240, 220, 60)}
@@ -119,3 +120,22 @@ def test_dropping_parts_in_training_does_not_leave_the_model_unsure_of_whole_pho
     found = model.explain([photo.path for photo in photos])
     right = found.predictions == birds.class_indices(photos)
     assert abs(found.probabilities.amax(dim=1).mean() - right.float().mean()) < 0.025
+
+
+def test_parts_that_are_pooled_once_give_the_model_of_parts_that_are_pooled_in_each_step(small, monkeypatch):
+    once = cx.fit(small, backbone="tiny-birds", epochs=3)
+    monkeypatch.setattr(pooling, "_POOLED_BYTES", 0)
+    each_step = cx.fit(small, backbone="tiny-birds", epochs=3)
+    torch.testing.assert_close(once.trained_weights(), each_step.trained_weights(), atol=1e-3, rtol=1e-3)
+    for ours, theirs in zip(*(m.provenance.validation_history for m in (once, each_step)), strict=True):
+        assert ours == pytest.approx(theirs, abs=1e-3)
+
+
+def test_the_attention_is_kept_only_where_the_teacher_places_every_map(small):
+    def moves(data, **options):
+        options["validation"] = 0
+        short, long = (cx.fit(data, backbone="tiny-birds", epochs=n, options=options) for n in (1, 2))
+        return not torch.equal(short.focus.where.weight, long.focus.where.weight)
+
+    partless = replace(small, concepts=(*small.concepts, Concept("in flight", classes=small.classes[:3])))
+    assert not moves(small) and moves(small, attention_first=False) and moves(partless)

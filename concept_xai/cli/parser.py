@@ -318,7 +318,8 @@ def parse_command(argv: Sequence[str] | None) -> partial[None]:
 def _choose_thread_waiting() -> None:
     "OpenMP reads this as torch is imported. Its threads would otherwise spin, on cores that other programs need."
     if "torch" not in sys.modules and not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME"} & os.environ.keys():
-        os.environ["OMP_WAIT_POLICY"] = "passive"
+        # A spin of a few hundredths of a millisecond bridges the gaps between small operations.
+        os.environ.update(OMP_WAIT_POLICY="passive", GOMP_SPINCOUNT="2000")
 
 
 def _collect_garbage_seldom() -> None:

@@ -103,8 +103,8 @@ def migrate_fit(folder: Path, settings: Settings, plan: FitPlan, networks: Netwo
     if plan.method == "focused":
         old["method"] = settings["method"] | {"version": 3}
         options["share_maps"] = True
-        for name in ("corrected_share", "label_smoothing", "keep_signs"):  # a fit with any of them is another model
-            if not options[name]:
+        for name in ("corrected_share", "label_smoothing", "keep_signs", "attention_first"):
+            if not options[name]:  # a fit with any of them is another model
                 del options[name]
         if not plan.teacher.name:
             options["place_weight"] = 3.0  # which had no effect

@@ -24,8 +24,8 @@ from ..teachers.clicks import minimise
 from ..utils.messages import evenly_spaced
 
 # %% ../../nbs/methods/23_pooling.ipynb #39b1f9e5
-_SAMPLED_NUMBERS = 2**24  # of the features that the attention is fitted to
-_PENALTY, _STEPS = 0.01, 20
+_SAMPLED_NUMBERS = 2**26  # of the features that the attention is fitted to
+_PENALTY, _STEPS = 0.03, 20
 
 
 def fit_attention(model: AnyAttentionModel, train_data: TrainingData) -> bool:
@@ -42,7 +42,8 @@ def fit_attention(model: AnyAttentionModel, train_data: TrainingData) -> bool:
 
     def loss(directions: Tensor) -> Tensor:
         logits = model.focus.attention_logits(features, directions, model.smoothed_rows)
-        return place_loss(logits.log_softmax(dim=1), places) + _PENALTY * directions.square().sum(dim=1).mean()
+        penalty = _PENALTY / model.options.place_weight * directions.square().sum(dim=1).mean()
+        return place_loss(logits.log_softmax(dim=1), places) + penalty
 
     model.focus.where.weight.copy_(minimise(loss, torch.zeros_like(model.focus.where.weight), _STEPS))
     return True

@@ -155,8 +155,11 @@ def fit_plan(plan: FitPlan, networks: Networks, callbacks: Sequence[Callback] = 
         log.info(model.held_out.describe())
     _record_typical_scores(model, plan, train_data.features)
     photos = spread_over_classes(plan.training + plan.validation, 4096)
+    chunks = train_data.in_batches(photos)
+    tokens = torch.empty(len(photos), model.backbone.width)  # made once, since many small tensors scatter the memory
     with eval_mode(model):
-        tokens = torch.cat([train_data.features(batch).token.cpu() for batch in train_data.in_batches(photos)])
+        for chunk, rows in zip(chunks, tokens.split(len(chunks[0])), strict=True):
+            rows.copy_(train_data.features(chunk).token)
     model.familiar = FamiliarPhotos.fit(tokens, group_ids(photos), has_findings=bool(model.backbone.view.blocks))
     model.is_replica = not is_main_process()
     return model

@@ -14,7 +14,7 @@ from torch import Tensor
 # %% ../../nbs/training/11_migration.ipynb #86a350a6
 _ADDED_IN_VERSION_2 = {"share_maps": False, "sharpness": 1, "part_dropout": 0, "sight_weight": 0}
 _ADDED_IN_VERSION_3 = {"context": 0, "colour_scale": 0, "absent_slope": 1, "head_l1": 0, "mixup_weight": 0}
-_ADDED_IN_VERSION_4 = {"corrected_share": 0, "label_smoothing": 0, "keep_signs": False}
+_ADDED_IN_VERSION_4 = {"corrected_share": 0, "label_smoothing": 0, "keep_signs": False, "attention_first": False}
 
 
 def _unshared_map(concept: dict[str, Any]) -> str:

@@ -68,7 +68,8 @@ def test_the_table_says_what_the_json_and_the_frame_say(opened, command):
     second = found.probabilities.topk(2)
     assert [row["runner_up"] for row in rows] == [found.classes[k] for k in second.indices[:, 1]]
     assert [float(row["runner_up_probability"]) for row in rows] == pytest.approx(second.values[:, 1], abs=1e-6)
-    pd.testing.assert_frame_equal(found.to_frame().fillna(""), pd.read_csv("out.csv").fillna(""), atol=1e-6)
+    frames = (frame.astype(object).fillna("").infer_objects() for frame in (found.to_frame(), pd.read_csv("out.csv")))
+    pd.testing.assert_frame_equal(*frames, atol=1e-6)
 
 
 def test_every_method_has_a_table(model, photos):

@@ -1,5 +1,6 @@
 """Generated birds and models trained on them, shared by all tests."""
 
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -16,6 +17,7 @@ from concept_xai.datasets.synthetic_dataset import example_birds, write_birds
 from concept_xai.methods.registry import METHODS
 from concept_xai.teachers.tiny_clip import tiny_clip
 
+gc.set_threshold(100_000)  # each full collection searches all that torch and transformers have made
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 

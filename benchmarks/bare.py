@@ -25,7 +25,8 @@ def main() -> None:
     network = transformers.AutoModel.from_pretrained("facebook/dinov2-small", local_files_only=True)
     for shape, paths in by_shape.items():
         for start in range(0, len(paths), 4):
-            views = np.stack([Image.open(path).convert("RGB").resize(shape) for path in paths[start : start + 4]])
+            photos = (Image.open(path).convert("RGB") for path in paths[start : start + 4])
+            views = np.stack([np.asarray(photo.resize(shape)) for photo in photos])
             with torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported()):
                 network((torch.from_numpy(views).permute(0, 3, 1, 2) / 255 - 0.45) / 0.225)
 

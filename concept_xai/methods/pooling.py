@@ -42,7 +42,7 @@ def fit_attention(model: AnyAttentionModel, train_data: TrainingData) -> bool:
 
     def loss(directions: Tensor) -> Tensor:
         logits = model.focus.attention_logits(features, directions, model.smoothed_rows)
-        penalty = _PENALTY / model.options.place_weight * directions.square().sum(dim=1).mean()
+        penalty: Tensor = _PENALTY / model.options.place_weight * directions.square().sum(dim=1).mean()
         return place_loss(logits.log_softmax(dim=1), places) + penalty
 
     model.focus.where.weight.copy_(minimise(loss, torch.zeros_like(model.focus.where.weight), _STEPS))

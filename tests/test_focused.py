@@ -131,7 +131,7 @@ def test_parts_that_are_pooled_once_give_the_model_of_parts_that_are_pooled_in_e
         assert ours == pytest.approx(theirs, abs=1e-3)
 
 
-def test_the_attention_is_kept_only_where_the_teacher_places_every_map(small):
+def test_the_attention_is_kept_only_where_the_teacher_places_every_map_on_unaltered_photos(small):
     def moves(data, **options):
         options["validation"] = 0
         short, long = (cx.fit(data, backbone="tiny-birds", epochs=n, options=options) for n in (1, 2))
@@ -139,3 +139,16 @@ def test_the_attention_is_kept_only_where_the_teacher_places_every_map(small):
 
     partless = replace(small, concepts=(*small.concepts, Concept("in flight", classes=small.classes[:3])))
     assert not moves(small) and moves(small, attention_first=False) and moves(partless)
+    assert moves(small, augment="flip")
+
+
+def test_a_part_that_is_rare_in_the_sample_is_learnt_from_all_photos(birds, monkeypatch):
+    def losses(step):
+        """With the tail marked on one in `step` photos."""
+        marks = ((s, [m for m in s.annotations if m.part != "tail" or n % step == 0]) for n, s in enumerate(photos))
+        data = replace(birds, samples=tuple(replace(s, marks=tuple(own)) for s, own in marks))
+        return set(fit(data, epochs=1).history)
+
+    photos = birds.split("train")[::4]
+    monkeypatch.setattr(pooling, "_SAMPLED_NUMBERS", 0)
+    assert losses(7) - losses(1) == {"place"}

@@ -68,7 +68,7 @@ def test_the_table_says_what_the_json_and_the_frame_say(opened, command):
     second = found.probabilities.topk(2)
     assert [row["runner_up"] for row in rows] == [found.classes[k] for k in second.indices[:, 1]]
     assert [float(row["runner_up_probability"]) for row in rows] == pytest.approx(second.values[:, 1], abs=1e-6)
-    frames = (frame.astype(object).fillna("").infer_objects() for frame in (found.to_frame(), pd.read_csv("out.csv")))
+    frames = (frame.astype(object).fillna("") for frame in (found.to_frame(), pd.read_csv("out.csv")))
     pd.testing.assert_frame_equal(*frames, atol=1e-6)
 
 

@@ -266,7 +266,8 @@ class Focused(AttentionModel[FocusedOptions]):
             self.head.weight.copy_(self._decider.get_buffer("table"))  # for the validation of each epoch
         parts_only = not any(concept.finding for concept in self.vocabulary)
         taught = self.options.place_weight > 0 and train_data.teacher.reads_marks  # CLIP's maps are too vague
-        if self.options.attention_first and parts_only and taught and not self.provenance.finetuned:
+        features_stay = not (self.provenance.finetuned or train_data.augmented)
+        if self.options.attention_first and parts_only and taught and features_stay:
             self.focus.where.requires_grad_(not fit_attention(self, train_data))
 
     def loop_features(self, train_data: TrainingData) -> FeatureSource:

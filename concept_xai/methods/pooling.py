@@ -25,16 +25,17 @@ from ..utils.messages import evenly_spaced
 
 # %% ../../nbs/methods/23_pooling.ipynb #39b1f9e5
 _SAMPLED_NUMBERS = 2**26  # of the features that the attention is fitted to
+_LEAST_EXAMPLES = 30  # of each part in a sample; a rarer one needs all photos
 _PENALTY, _STEPS = 0.03, 20
 
 
 def fit_attention(model: AnyAttentionModel, train_data: TrainingData) -> bool:
-    "Fit the attention to the teacher's places, unless it has none for some map. Returns whether it did."
+    "Fit the attention to the teacher's places, unless it has too few for some map. Returns whether it did."
     numbers = math.prod(grid_shape(model.backbone.cells)) * model.backbone.width
-    photos = evenly_spaced(train_data.training, max(_SAMPLED_NUMBERS // numbers, 32))
+    photos = evenly_spaced(train_data.training, max(_SAMPLED_NUMBERS // numbers, 64))
     chunks = train_data.in_batches(photos)
     places = torch.cat([model.by_part(train_data.teacher.places(chunk)) for chunk in chunks])
-    if not places.sum(dim=(0, 1)).all():
+    if places.any(dim=1).sum(dim=0).min() < (1 if len(photos) == len(train_data.training) else _LEAST_EXAMPLES):
         return False
     features = places.new_empty(*places.shape[:2], model.backbone.width)
     for chunk, rows in zip(chunks, features.split(len(chunks[0])), strict=True):
@@ -67,9 +68,14 @@ def pooled_source(model: AnyAttentionModel, train_data: TrainingData) -> Feature
     photos = [*train_data.training, *train_data.validation]
     if 8 * len(photos) * model.focus.where.weight.numel() > _POOLED_BYTES:
         return train_data.features
-    pieces = [_pool(model, train_data, chunk, taught=True) for chunk in train_data.in_batches(train_data.training)]
-    pieces += [_pool(model, train_data, chunk, taught=False) for chunk in train_data.in_batches(train_data.validation)]
-    table = [torch.cat(column) for column in zip(*pieces, strict=True)]
+    table, done = list[Tensor](), 0
+    for split in (train_data.training, train_data.validation):
+        for chunk in train_data.in_batches(split):
+            pooled = _pool(model, train_data, chunk, taught=split is train_data.training)
+            table = table or [values.new_empty(len(photos), *values.shape[1:]) for values in pooled]
+            for column, values in zip(table, pooled, strict=True):
+                column[done : done + len(chunk)] = values
+            done += len(chunk)
     row_of = {photo.name: row for row, photo in enumerate(photos)}
 
     def source(samples: Sequence[Sample]) -> Features:

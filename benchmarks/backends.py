@@ -9,6 +9,7 @@ C++ compiler for torch.compile.
 
 import argparse
 import logging
+import random
 import tempfile
 import time
 from collections import defaultdict
@@ -23,7 +24,7 @@ from torch import Tensor, nn
 import concept_xai as cx
 from concept_xai.backbones.backbone import as_features
 from concept_xai.data.images import open_photo
-from concept_xai.utils.messages import batches, evenly_spaced
+from concept_xai.utils.messages import batches
 
 Network = Callable[[Tensor], Tensor]  # from normalised pixels (4, 3, 224, 224) to tokens (4, 257, width)
 
@@ -69,7 +70,7 @@ def main() -> None:
         cx.fit(data, view="centre", device="cpu", options={"validation": 0}).save(Path(scratch, "run"))
         model = cx.load(Path(scratch, "run"), device="cpu")
         networks = ways(model.backbone.network, Path(scratch))
-    photos, view = evenly_spaced(data.split("test"), arguments.photos), model.backbone.view
+    photos, view = random.Random(0).sample(data.split("test"), arguments.photos), model.backbone.view
     times, predictions = defaultdict(list), defaultdict(list)
     with torch.no_grad():
         for batch in batches(photos, 4):

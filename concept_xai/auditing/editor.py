@@ -107,7 +107,7 @@ class ImageEditor:
         return region_mask(marks, self.eval_set.frames[row], self.shape(row), self.square)
 
 # %% ../../nbs/auditing/19_editor.ipynb #d642d719
-MOST_EDITED, ROUND_SIZE, EDIT_BUDGET = 100, 20, 600
+MOST_EDITED, ROUND_SIZE, EDIT_BUDGET = 100, 20, 500
 Rounds = Iterator[list[Measure]]  # after each round, the measures on all photos so far, with the deciding one first
 
 

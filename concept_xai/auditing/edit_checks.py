@@ -103,9 +103,12 @@ def check_deletion(editor: ImageEditor, wanted: Tensor | None = None, note: str 
         yield [*measures, concept_hit_rates("deletion_difference", falls, tried, note)]
 
 
+_WEAK_FALL, _CLEAR_FALL = 0.05, 0.3  # of a concept's presence, beyond the fall for a far part
+
+
 def _deletion_trial(audit: AuditContext, editor: ImageEditor) -> EditTrial:
     rounds = check_deletion(editor, *audit.chosen_pairs())
-    return EditTrial(rounds, lambda fall: [(fall.margins["far_part"], line) for line in (0.05, 0.3)])
+    return EditTrial(rounds, lambda fall: [(fall.margins["far_part"], limit) for limit in (_WEAK_FALL, _CLEAR_FALL)])
 
 
 @EDIT_CHECKS.check(
@@ -173,11 +176,11 @@ def _parts_verdict(results: AuditResults) -> Answer:
     fall = results.reliable["deletion_difference"]
     far, margin = fall.controls["far_part"].value, fall.margins["far_part"].value
     figures = f"hiding its part lowers a concept's presence by {fall.value:.2f}, and hiding a far part by {far:.2f}"
-    if far >= 0.3 and margin < 0.3:
+    if far >= 0.3 and margin < _CLEAR_FALL:
         return "unknown", f"Black paint upsets the model wherever it is: {figures}."
-    if not fall.beats("far_part") or margin < 0.05:
+    if not fall.beats("far_part") or margin < _WEAK_FALL:
         return "no", f"Concepts hardly depend on their part: {figures}. They follow the class, or something else."
-    if margin < 0.3:
+    if margin < _CLEAR_FALL:
         return "partly", f"Concepts depend on their part only weakly: {figures}."
     text = f"Concepts depend on their part: {figures}."
     if paint := results.reliable.get("recolouring"):
@@ -213,9 +216,14 @@ def check_grafts(editor: ImageEditor, scores: Tensor) -> Rounds:
         yield [hit_rate("graft", {MODEL: follows[0], "far_part": follows[1]}, tried, note)]
 
 # %% ../../nbs/auditing/12_edit_checks.ipynb #64296c07
+_FEW_FOLLOW, _MOST_FOLLOW = 40, 75  # percent of the concepts that differ
+
+
 def _graft_trial(audit: AuditContext, editor: ImageEditor) -> EditTrial:
-    rounds = check_grafts(editor, audit.predictions.scores)
-    return EditTrial(rounds, lambda follows: [(follows, 0.4), (follows, 0.75), (follows.margins["far_part"], 0)])
+    def thresholds(follows: Metric) -> Sequence[tuple[Estimate, float]]:
+        return [(follows, _FEW_FOLLOW / 100), (follows, _MOST_FOLLOW / 100), (follows.margins["far_part"], 0)]
+
+    return EditTrial(check_grafts(editor, audit.predictions.scores), thresholds)
 
 
 @EDIT_CHECKS.check(
@@ -240,7 +248,8 @@ def _graft_verdict(results: AuditResults) -> Answer | None:
     text += f" with the same piece on a far part, {far:.0f}% do."
     if far >= 40 and not follows.beats("far_part"):
         return "unknown", f"{text} So pasting upsets the model wherever it is."
-    return graded(yes=follows.value >= 75, no=follows.high < 40 or not follows.beats("far_part")), text
+    fails = follows.high < _FEW_FOLLOW or not follows.beats("far_part")
+    return graded(yes=follows.value >= _MOST_FOLLOW, no=fails), text
 
 # %% ../../nbs/auditing/12_edit_checks.ipynb #cbdedb4c
 def check_background(editor: ImageEditor) -> Rounds:
@@ -262,11 +271,11 @@ def check_background(editor: ImageEditor) -> Rounds:
 
 
 def _background_trial(audit: AuditContext, editor: ImageEditor) -> EditTrial:
-    def lines(hidden: Metric) -> Sequence[tuple[Estimate, float]]:
+    def thresholds(hidden: Metric) -> Sequence[tuple[Estimate, float]]:
         halfway = (hidden.controls["majority"].value + hidden.controls["whole"].value) / 2
         return [(hidden.margins["majority"], 0), (hidden, halfway), (hidden.controls["object_only"], halfway)]
 
-    return EditTrial(check_background(editor), lines)
+    return EditTrial(check_background(editor), thresholds)
 
 
 @EDIT_CHECKS.check(

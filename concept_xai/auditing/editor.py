@@ -62,6 +62,7 @@ class ImageEditor:
         if not (isinstance(self.model, Model) and self._source):
             return explain_checked(self.model, views)
         geometry = [self.model_view.geometry(view.size) for view in views]
+        # A generator, so that the backbone runs inside the eval mode of `explain_batches`.
         encoded = (EncodedPhotos(list(batch), geometry, self._source(batch)) for batch in [views])
         return next(explain_batches(self.model, encoded))[0]
 
@@ -69,7 +70,8 @@ class ImageEditor:
     def _source(self) -> ViewSource | None:
         if not isinstance(self.model, Model) or overrides_explain(self.model):
             return None
-        return self.model.photo_encoder.view_source(16 * min(self.sample, len(self.eval_set.photos)))
+        edits = 16 * min(self.sample, len(self.eval_set.photos))  # about 10 deletions and 6 other edits of each photo
+        return self.model.photo_encoder.view_source(edits)
 
     def unedited(self, row: int, view: Image.Image) -> tuple[Tensor, int]:
         "The presence (concepts,) and the predicted class for the untouched `view` of the photo in that `row`."
@@ -112,23 +114,23 @@ Rounds = Iterator[list[Measure]]  # after each round, the measures on all photos
 
 
 class EditTrial(NamedTuple):
-    "A check that has yet to edit its photos. `lines` pairs figures with values at which the verdict changes."
+    "A check that has yet to edit its photos. `thresholds` pairs figures with values at which the verdict changes."
 
     rounds: Rounds
-    lines: Callable[[Metric], Sequence[tuple[Estimate, float]]]
+    thresholds: Callable[[Metric], Sequence[tuple[Estimate, float]]]
 
 
-def _doubt(trial: EditTrial, measure: Measure, groups: Tensor) -> float:
-    "The reach of the widest interval that holds a line, on a scale from 0 to 1. It is 0 if the check is settled."
+def _uncertainty(trial: EditTrial, measure: Measure, groups: Tensor) -> float:
+    "Half the width of the widest interval that contains a threshold, on a scale from 0 to 1, or 0 if none does."
     metric = bootstrap_measure(measure, groups, seed=0, scale=1).get(0)
     if not (metric and metric.reliable):
         return math.inf
-    doubts = [0.0]
-    for figure, line in trial.lines(metric):
-        reach = max(1.5 * (figure.high - figure.low) / 2, 3 / metric.n)
-        if abs(figure.value - line) < reach:
-            doubts.append(reach)
-    return max(doubts)
+    half_widths = [0.0]
+    for figure, threshold in trial.thresholds(metric):
+        half_width = max(1.5 * (figure.high - figure.low) / 2, 3 / metric.n)
+        if abs(figure.value - threshold) < half_width:
+            half_widths.append(half_width)
+    return max(half_widths)
 
 
 def spend_budget(
@@ -136,15 +138,15 @@ def spend_budget(
 ) -> dict[str, list[Measure]]:
     "The last measures of each trial. `groups` is (photos,)."
     measures: dict[str, list[Measure]] = {name: [] for name in trials}
-    doubts: dict[str, float] = {}
+    uncertainty: dict[str, float] = {}
 
     def advance(name: str) -> None:
         latest = next(trials[name].rounds, None)
         measures[name] = latest or measures[name]
-        doubts[name] = _doubt(trials[name], latest[0], groups) if latest else 0
+        uncertainty[name] = _uncertainty(trials[name], latest[0], groups) if latest else 0
 
     for name in trials:
         advance(name)
-    while any(doubts.values()) and has_budget():
-        advance(max(doubts, key=doubts.__getitem__))
+    while any(uncertainty.values()) and has_budget():
+        advance(max(uncertainty, key=uncertainty.__getitem__))
     return measures

@@ -205,7 +205,7 @@ class Model(nn.Module, ABC, Generic[_Options]):
         "Called before the loop. The hooks run without gradients, and all but `on_step_end` in eval mode."
 
     def loop_features(self, train_data: TrainingData) -> FeatureSource:
-        "Called next. It may pool once what no step will change, for the loop and `on_fit_end` to read."
+        "The features that the loop and `on_fit_end` read. After `on_fit_start`, a method may precompute them here."
         return train_data.features
 
     def on_step_end(self) -> None:

@@ -66,7 +66,8 @@ def _pool(model: AnyAttentionModel, train_data: TrainingData, photos: Sequence[S
 def pooled_source(model: AnyAttentionModel, train_data: TrainingData) -> FeatureSource:
     "The source of the training and validation photos' `PooledParts` or, if they would fill the memory, of their grids."
     photos = [*train_data.training, *train_data.validation]
-    if 8 * len(photos) * model.focus.where.weight.numel() > _POOLED_BYTES:
+    bytes_per_photo = 2 * 4 * model.focus.where.weight.numel()  # two float32 vectors for each part
+    if len(photos) * bytes_per_photo > _POOLED_BYTES:
         return train_data.features
     table, done = list[Tensor](), 0
     for split in (train_data.training, train_data.validation):

@@ -84,7 +84,7 @@ class AttentionModel(PrototypeModel[_Options]):
 
     @property
     def smoothed_rows(self) -> int | None:
-        "Smoothing wins back the pointing that one grid for photos of all shapes costs."
+        "The grid's rows if the attention is smoothed, which it is where photos of several shapes share one grid."
         return grid_shape(self.backbone.cells)[0] if self.backbone.view.shapes else None
 
     def attend(self, features: Features) -> AttentionOutput:
